@@ -16,7 +16,7 @@ import click
 import mflc
 from mflc.compiler.candidates import describe
 from mflc.compiler.model import Model
-from mflc.folder import FINAL
+from mflc.folders.folder import FINAL
 from mflc.grammar.diagnostic import MflError
 
 ROUTES = {

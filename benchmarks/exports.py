@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 
 import mflc
-from mflc import products
+from mflc.api import products
 from mflc.compiler.model import Structure
 
 HERE = Path(__file__).parent

@@ -18,10 +18,10 @@ from statistics import median
 import click
 from strategies import measure
 
+from mflc.api.loading import load
 from mflc.compiler.choices import Choices
 from mflc.compiler.summary import summary
-from mflc.loading import load
-from mflc.runtime.estimation import estimate
+from mflc.runtime.fitting.estimation import estimate
 from mflc.runtime.ranking import mixed_bic, standing
 from mflc.runtime.search import Progress, interpret
 from mflc.runtime.steps.strategy import develop, start_model

@@ -22,7 +22,7 @@ from rich.console import Console
 from rich.table import Table
 
 import mflc
-from mflc.runtime.dataset import read_study
+from mflc.runtime.data.dataset import read_study
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # nlmixr2 was stopped after 375 s on case e, on a machine that took 16.4 s for the fit of case c.
@@ -125,7 +125,7 @@ def time_nlmixr2(name: str, data: pd.DataFrame, home: Path, limit: float) -> dic
 
 def time_mflc(case: Case, data: pd.DataFrame, repeats: int) -> tuple[float, float, float]:
     """The OFV, the set-up and the median fit. Set-up is reading, and what the first fit takes beyond the others."""
-    from mflc.runtime.estimation import estimate
+    from mflc.runtime.fitting.estimation import estimate
 
     begun = time.process_time()
     model = mflc.compile(case.spec()).model()

@@ -11,7 +11,7 @@ import pyreadstat
 
 import mflc
 from mflc.compiler.model import DataRules
-from mflc.runtime.dataset import read_study
+from mflc.runtime.data.dataset import read_study
 
 
 def made_up(rows: int) -> pd.DataFrame:

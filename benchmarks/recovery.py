@@ -22,8 +22,8 @@ from scipy.stats import binomtest
 
 import mflc
 from mflc.compiler.model import Model
-from mflc.runtime import estimation
-from mflc.runtime.dataset import read_study
+from mflc.runtime.data.dataset import read_study
+from mflc.runtime.fitting import estimation
 
 T = TypeVar("T")
 Result = dict[str, Any]

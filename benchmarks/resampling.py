@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 
 import mflc
-from mflc.runtime import estimation
-from mflc.runtime.standard import of_subjects
+from mflc.runtime.fitting import estimation
+from mflc.runtime.fitting.standard import of_subjects
 
 START = "ROUTE(ORAL)"
 SEARCH = "ROUTE(ORAL); LAGTIME([OFF, ON]); TRANSITS([0, 1, 3]); PERIPHERALS(0..1)"

@@ -14,8 +14,8 @@ import numpy as np
 
 import mflc
 from mflc.compiler.model import Setting
-from mflc.runtime.dataset import read_study
-from mflc.runtime.estimation import at_stated_values, estimate
+from mflc.runtime.data.dataset import read_study
+from mflc.runtime.fitting.estimation import at_stated_values, estimate
 
 SPACE = "ABSORPTION([FO, ZO, SEQ-ZO-FO]); LAGTIME([OFF, ON]); TRANSITS([0, 1, 3, 10], DEPOT); PERIPHERALS(0..1)"
 

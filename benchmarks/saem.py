@@ -19,8 +19,8 @@ from rich.console import Console
 from rich.table import Table
 
 import mflc
-from mflc.runtime.dataset import read_study
-from mflc.runtime.estimation import estimate
+from mflc.runtime.data.dataset import read_study
+from mflc.runtime.fitting.estimation import estimate
 from mflc.runtime.sampling import saem
 
 TARGET = 20

@@ -8,8 +8,8 @@ from scipy.optimize import least_squares
 
 import mflc
 from mflc.compiler.model import DataRules, Setting
-from mflc.runtime.dataset import read_study
-from mflc.runtime.estimation import predict
+from mflc.runtime.data.dataset import read_study
+from mflc.runtime.fitting.estimation import predict
 
 SPEC = "ABSORPTION([FO, ZO]); LAGTIME([OFF, ON]); IIV(NONE); ERROR(ADD)"
 STARTS = {"POP_CL": 3.0, "POP_VC": 30.0, "POP_MAT": 0.7, "POP_MDT": 0.1}

@@ -7,8 +7,8 @@ import pandas as pd
 
 import mflc
 from mflc.grammar.sources import Source
-from mflc.runtime.dataset import read_study
-from mflc.runtime.estimation import predict
+from mflc.runtime.data.dataset import read_study
+from mflc.runtime.fitting.estimation import predict
 
 TRUTH = """
 INCLUDE("forms.mfl"); ABSORPTION(DUAL); IIV([CL, VC, MAT], EXP)

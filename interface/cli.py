@@ -8,17 +8,10 @@ from typing import Any
 
 import click
 
-from mflc import (
-    api,
-    design_commands,
-    evidence_commands,
-    identify_commands,
-    product_commands,
-    report_commands,
-    resampling_commands,
-    running,
-)
-from mflc.commands import (
+from mflc.api import running, specs
+from mflc.api.loading import Spec
+from mflc.commands import design, evidence, identify, products, report, resampling
+from mflc.commands.shared import (
     PATH,
     ROUTE,
     check_scheduler,
@@ -31,22 +24,21 @@ from mflc.commands import (
     text_option,
     workers_option,
 )
-from mflc.finalists import METHODS
-from mflc.folder import to_csv, to_json
+from mflc.folders.folder import to_csv, to_json
 from mflc.grammar.diagnostic import Diagnostic, MflError, in_order
 from mflc.grammar.statements import ALGORITHMS, SIGNATURES
-from mflc.loading import Spec
-from mflc.results import Run, diagnostics_json
+from mflc.results.finalists import METHODS
+from mflc.results.fits import Run, diagnostics_json
 
 # Importing a module of commands adds them to the group.
 __all__ = [
-    "design_commands",
-    "evidence_commands",
-    "identify_commands",
+    "design",
+    "evidence",
+    "identify",
     "main",
-    "product_commands",
-    "report_commands",
-    "resampling_commands",
+    "products",
+    "report",
+    "resampling",
 ]
 
 _algorithm = click.option(
@@ -60,7 +52,7 @@ _report = click.option("--report/--no-report", default=True, help="Whether --out
 @data_option
 def check(spec: Spec | None, as_json: bool, **options: Any) -> None:
     """Report every fault of a spec, its dataset or both, and say how the data are read."""
-    report = api.check(spec, **options)
+    report = specs.check(spec, **options)
     report_all(report.diagnostics)
     click.echo(to_json(report.to_dict()).rstrip() if as_json else str(report))
     sys.exit(0 if report.ok else 1)
@@ -78,7 +70,7 @@ def expand(spec: Spec, as_json: bool, form: str | None, **options: Any) -> None:
     """Count each step's models, and list the candidates and each exclusion with its reason."""
     if as_json and form not in (None, "json"):
         raise click.UsageError("Give --json or --format, not both.")
-    expansion = api.expand(spec, **options)
+    expansion = specs.expand(spec, **options)
     report_all(expansion.warnings)
     writers: dict[str, Callable[[], str]] = {
         "table": lambda: f"{expansion}\n",
@@ -93,9 +85,9 @@ def expand(spec: Spec, as_json: bool, form: str | None, **options: Any) -> None:
 @data_option
 def predict(spec: Spec, as_json: bool, **options: Any) -> None:
     """Print ID,TIME,PRED for each scored observation, at the INIT values."""
-    from mflc.progress import TerminalProgress
+    from mflc.commands.progress import TerminalProgress
 
-    table = api.predict(spec, progress=TerminalProgress(), **options)
+    table = specs.predict(spec, progress=TerminalProgress(), **options)
     if as_json:
         rows = table.replace([float("inf"), float("-inf"), float("nan")], None).to_dict("records")
         click.echo(to_json({"predictions": rows}), nl=False)
@@ -116,8 +108,8 @@ def predict(spec: Spec, as_json: bool, **options: Any) -> None:
 @workers_option
 def fit(spec: Spec, as_json: bool, likelihood: str | None, **options: Any) -> None:
     """Fit the one model that a spec describes."""
-    from mflc.display import show_fit
-    from mflc.progress import TerminalProgress
+    from mflc.commands.display import show_fit
+    from mflc.commands.progress import TerminalProgress
 
     progress = TerminalProgress()
     result = running.fit(spec, progress=progress, **options)
@@ -148,8 +140,8 @@ def fit(spec: Spec, as_json: bool, likelihood: str | None, **options: Any) -> No
 @click.option("--scheduler", metavar="ADDRESS", help="Fit on the workers of this Dask scheduler.")
 def run(spec: Spec | None, as_json: bool, out: Path | None, **options: Any) -> None:
     """Search what a spec leaves open. Without a spec, develop a whole model for --data."""
-    from mflc.display import show_run
-    from mflc.progress import TerminalProgress
+    from mflc.commands.display import show_run
+    from mflc.commands.progress import TerminalProgress
 
     check_scheduler(options)
     with TerminalProgress() as progress:
@@ -177,7 +169,7 @@ def run(spec: Spec | None, as_json: bool, out: Path | None, **options: Any) -> N
 @json_option
 def finalists(folder: Path, as_json: bool, **options: Any) -> None:
     """Rank a run's best models again without FOCE-I's approximation, and say if their order changes."""
-    from mflc.display import show_table
+    from mflc.commands.display import show_table
 
     try:
         if not isinstance(stored := running.open_run(folder), Run):
@@ -205,9 +197,9 @@ def fmt(paths: tuple[Path, ...], text: str | None, check: bool, as_json: bool) -
     for spec in paths if text is None else [text]:
         try:
             if isinstance(spec, str):
-                formatted = api.fmt(spec)
+                formatted = specs.fmt(spec)
                 changed += ["<text>"] * (formatted.rstrip("\n") != spec.rstrip("\n"))
-            elif api.fmt_file(spec, check=check):
+            elif specs.fmt_file(spec, check=check):
                 changed.append(str(spec))
         except MflError as error:
             faults += error.diagnostics
@@ -238,7 +230,7 @@ def init(data: Path, out: Path | None, route: str | None, roles: tuple[str, ...]
         raise click.UsageError(f"--column takes ROLE=NAME. The roles are {', '.join(SIGNATURES['COLUMN'].options)}.")
     path = None if out == Path("-") else out or Path(f"{data.stem}.mfl")
     try:
-        text = api.init(data, path, route=route, columns=columns)
+        text = specs.init(data, path, route=route, columns=columns)
     except MflError as error:
         refused(error, as_json)
     if as_json:
@@ -256,6 +248,6 @@ def lsp() -> None:
     if find_spec("pygls") is None:
         hint = 'in mflc\'s source folder, run: python -m pip install ".[lsp]"'
         refused(MflError([Diagnostic("missing-extra", "the language server needs the extra lsp", None, hint)]), False)
-    from mflc.lsp import server
+    from mflc.editor.lsp import server
 
     server.start_io()

@@ -9,9 +9,9 @@ import pandas as pd
 
 from mflc.compiler.statistics import OCCASION
 from mflc.grammar.statements import ROLES
-from mflc.runtime.columns import BLQ_FLAGS
-from mflc.runtime.design import Floats, design_of
-from mflc.runtime.study import Study
+from mflc.runtime.data.columns import BLQ_FLAGS
+from mflc.runtime.data.design import Floats, design_of
+from mflc.runtime.data.study import Study
 
 _WEIGHTS = ("WT", "WGT", "BW", "WEIGHT", "BWT", "BODY_WT", "BODY_WEIGHT", "WTKG")
 _OCCASIONS = (OCCASION, "OCCASION", "PERIOD", "VISIT", "VISI")

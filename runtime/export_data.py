@@ -10,10 +10,10 @@ from mflc.compiler.export.program import INPUT, cannot, dose_columns
 from mflc.compiler.graph import Graph
 from mflc.compiler.model import Input
 from mflc.compiler.system import System
-from mflc.runtime.binding import Binding
-from mflc.runtime.design import Floats, Integers, Mask, design_of
-from mflc.runtime.observations import observation_columns
-from mflc.runtime.study import Delivery, SteadyState
+from mflc.runtime.data.design import Floats, Integers, Mask, design_of
+from mflc.runtime.data.study import Delivery, SteadyState
+from mflc.runtime.fitting.binding import Binding
+from mflc.runtime.fitting.observations import observation_columns
 
 MAX_SHAPED_DOSES = 20  # for a subject; each is a term of the exported ODE
 _MARGIN = 1e-9  # of an interval, in comparing times

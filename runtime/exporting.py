@@ -42,14 +42,14 @@ from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.grammar.formula import Formula, Name
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.binding import Binding, bind
-from mflc.runtime.columns import BLQ_FLAGS, EVENT_COLUMNS
-from mflc.runtime.coordinates import fixed_names
-from mflc.runtime.covariates import Columns, calculate
-from mflc.runtime.design import Floats, Mask, design_of
+from mflc.runtime.data.columns import BLQ_FLAGS, EVENT_COLUMNS
+from mflc.runtime.data.design import Floats, Mask, design_of
+from mflc.runtime.data.study import Study
 from mflc.runtime.export_data import Events, is_shaped
-from mflc.runtime.observations import observation_columns
-from mflc.runtime.study import Study
+from mflc.runtime.fitting.binding import Binding, bind
+from mflc.runtime.fitting.coordinates import fixed_names
+from mflc.runtime.fitting.covariates import Columns, calculate
+from mflc.runtime.fitting.observations import observation_columns
 
 CODERS: Mapping[str, tuple[type[Coder], str]] = {
     "nonmem": (Nonmem, "ctl"),
@@ -174,8 +174,8 @@ def _values(binding: Binding, statistics: Statistics) -> dict[str, float]:
     values, missing = _stated(binding.model, statistics)
     if not missing:
         return values
-    from mflc.runtime.initial import starting_values
-    from mflc.runtime.problem import Problem
+    from mflc.runtime.fitting.initial import starting_values
+    from mflc.runtime.fitting.problem import Problem
 
     return {name: float(f"{value:.6g}") for name, value in starting_values(Problem(binding)).items()} | values
 
@@ -193,7 +193,7 @@ def _blank_samples(binding: Binding, values: Mapping[str, float], warnings: list
 
     if not logarithmic and (variances(0.0) > 0).all():
         return blank
-    from mflc.runtime.estimation import predict
+    from mflc.runtime.fitting.estimation import predict
 
     predictions = np.zeros(len(blank))
     predictions[design.scored] = predict(replace(model, settings=tuple(map(Setting, values, values.values()))), study)

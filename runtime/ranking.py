@@ -23,7 +23,7 @@ from mflc.compiler.statistics import (
     variance_name,
 )
 from mflc.grammar.arguments import refuse
-from mflc.runtime.result import Estimate
+from mflc.runtime.fitting.result import Estimate
 
 CRITERIA = ("OFV", "AIC", "BIC", "BIC_FIXED", "BIC_RANDOM", "BIC_IIV", "MBIC")
 AS_WELL = 1.0  # a sound fit that scores no more than this above an unsound one fits as well, and comes first

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 from mflc.compiler.model import Model
 from mflc.grammar.diagnostic import Diagnostic, MflError
-from mflc.runtime.result import Estimate
+from mflc.runtime.fitting.result import Estimate
 
 T = TypeVar("T")
 Effort = Literal["screen", "local", "global"]

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from mflc.compiler.model import Model, Setting
 from mflc.grammar.diagnostic import Diagnostic, Span
-from mflc.runtime.result import Estimate
-from mflc.runtime.study import RECORD, Reading, Study
+from mflc.runtime.data.study import RECORD, Reading, Study
+from mflc.runtime.fitting.result import Estimate
 
 Record: TypeAlias = dict[str, Any]  # fit for JSON
 

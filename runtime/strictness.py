@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from mflc.compiler.strictness import LOGICAL, QUANTITIES, read
 from mflc.grammar.formula import Apply, Formula, Name, Number
-from mflc.runtime.binding import bind
-from mflc.runtime.columns import OPERATIONS
+from mflc.runtime.data.columns import OPERATIONS
+from mflc.runtime.data.study import Study
+from mflc.runtime.fitting.binding import bind
+from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.ranking import Verdict, bound_reached, estimated, flaws
-from mflc.runtime.result import Estimate
-from mflc.runtime.study import Study
 
 _COSTLY = (*QUANTITIES, "FINAL_ZERO_GRADIENT")
 _CLASSES = {"IIV": "OMEGA", "IOV": "OMEGA", "SIGMA": "SIGMA"}  # by a name's prefix; the rest are thetas

@@ -10,11 +10,11 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 from scipy.special import gammainc
 
-from mflc.loading import load
-from mflc.runtime import estimation
-from mflc.runtime.binding import bind
-from mflc.runtime.initial import starting_values
-from mflc.runtime.problem import Problem
+from mflc.api.loading import load
+from mflc.runtime.fitting import estimation
+from mflc.runtime.fitting.binding import bind
+from mflc.runtime.fitting.initial import starting_values
+from mflc.runtime.fitting.problem import Problem
 
 VALUES = {
     **{"CL": 4.0, "VC": 30.0, "CLMM": 6.0, "KM": 1.2, "BIO": 0.7},

@@ -14,9 +14,10 @@ from distributed import Client, LocalCluster
 
 import mflc
 from mflc.cli import main
-from mflc.runtime import cluster as remote
-from mflc.runtime import sharing, storage
+from mflc.runtime import storage
 from mflc.runtime.search import Progress
+from mflc.runtime.work import cluster as remote
+from mflc.runtime.work import sharing
 
 DATA = Path(__file__).parents[1] / "examples" / "theophylline.csv"
 SPEC = "ROUTE(ORAL); TRANSITS([0, 1, 3]); PERIPHERALS(0..1); IIV?(@PK, EXP); ERROR([ADD, COMBINED])"

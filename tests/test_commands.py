@@ -118,7 +118,7 @@ def test_run_folder(tmp_path):
 
 
 def test_run_from_a_dataframe_survives_a_candidate_that_raises(tmp_path, monkeypatch):
-    from mflc.runtime import estimation
+    from mflc.runtime.fitting import estimation
 
     real = estimation.estimate
     monkeypatch.setattr(estimation, "estimate", lambda m, *rest: 1 / 0 if m.structure.lag else real(m, *rest))

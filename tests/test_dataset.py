@@ -11,8 +11,8 @@ import pytest
 from mflc.compiler.model import DataRules
 from mflc.grammar.diagnostic import MflError
 from mflc.grammar.formula import Name, Text, apply
-from mflc.runtime.dataset import read_study
-from mflc.runtime.study import Delivery, SteadyState
+from mflc.runtime.data.dataset import read_study
+from mflc.runtime.data.study import Delivery, SteadyState
 
 
 @pytest.fixture
@@ -324,7 +324,7 @@ def test_a_dataframe_equals_its_file(read):
 
 
 def test_reading_loads_no_compiler():
-    code = "import sys, mflc.runtime.dataset; print(*{'numba', 'sympy', 'casadi'} & set(sys.modules))"
+    code = "import sys, mflc.runtime.data.dataset; print(*{'numba', 'sympy', 'casadi'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
 
 

@@ -9,8 +9,8 @@ import pytest
 import mflc
 from mflc.compiler.model import DataRules
 from mflc.grammar.diagnostic import MflError
-from mflc.runtime import table
-from mflc.runtime.dataset import read_study
+from mflc.runtime.data import table
+from mflc.runtime.data.dataset import read_study
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CLEAN = (EXAMPLES / "theophylline.csv").read_text()

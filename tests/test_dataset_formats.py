@@ -12,7 +12,7 @@ import pytest
 
 import mflc
 from mflc.compiler.model import DataRules
-from mflc.runtime.dataset import read_study
+from mflc.runtime.data.dataset import read_study
 
 CLEAN = Path(__file__).parents[1] / "examples/theophylline.csv"
 FRAME = pd.read_csv(CLEAN, na_values=".")

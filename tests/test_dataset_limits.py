@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import mflc
-from mflc.runtime import table
+from mflc.runtime.data import table
 
 CLEAN = pd.read_csv(Path(__file__).parents[1] / "examples/theophylline.csv", na_values=".")
 DOSE, ROW = CLEAN["AMT"].notna(), CLEAN.index == 5

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from mflc import assistance, cli
+from mflc import cli
+from mflc.editor import assistance
 from mflc.grammar.arguments import Choice
 from mflc.grammar.formula import FUNCTIONS
 from mflc.grammar.glossary import SUMMARIES

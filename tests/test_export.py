@@ -15,7 +15,7 @@ import pytest
 from click.testing import CliRunner
 
 import mflc
-from mflc import products
+from mflc.api import products
 from mflc.cli import main
 
 TARGETS = ("nonmem", "nlmixr2", "mrgsolve")

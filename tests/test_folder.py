@@ -16,10 +16,12 @@ from click.testing import CliRunner
 
 import mflc
 from mflc.cli import main
-from mflc.runtime import estimation, storage, workers
-from mflc.runtime.jobs import Fitting
+from mflc.runtime import storage
+from mflc.runtime.data.study import Reading
+from mflc.runtime.fitting import estimation
 from mflc.runtime.search import Progress
-from mflc.runtime.study import Reading
+from mflc.runtime.work import workers
+from mflc.runtime.work.jobs import Fitting
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 STORED = Path(__file__).parent / "stored"

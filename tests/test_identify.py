@@ -14,7 +14,7 @@ from scipy.stats import chi2
 
 import mflc
 from mflc.cli import main
-from mflc.runtime import restarts, swarm
+from mflc.runtime.fitting import restarts, swarm
 from mflc.runtime.identifiability import profiles
 from mflc.runtime.identifiability.quantities import Quantity, steady_combinations
 

@@ -14,8 +14,8 @@ import pytest
 
 import mflc
 from mflc.compiler.kernels import native
-from mflc.runtime import estimation
 from mflc.runtime.engine import driver
+from mflc.runtime.fitting import estimation
 from mflc.runtime.search import Progress
 
 DATA = Path(__file__).parents[1] / "examples" / "theophylline.csv"
@@ -26,7 +26,14 @@ ERROR([ADD, COMBINED]); ERROR?([IIV, TIME_VARYING]); COVARIATE?([CL, VC], WT, PO
 # A fork of one interpreter that has done its imports starts in milliseconds.
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
-    ["pytest", "filelock", "scipy.special", "mflc.stored", "mflc.runtime.dataset", "mflc.runtime.steps.strategy"]
+    [
+        "pytest",
+        "filelock",
+        "scipy.special",
+        "mflc.folders.stored",
+        "mflc.runtime.data.dataset",
+        "mflc.runtime.steps.strategy",
+    ]
 )
 
 

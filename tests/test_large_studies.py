@@ -32,7 +32,7 @@ def simulated(truth):
 def test_a_search_finds_the_same_with_and_without_them(monkeypatch, truth, space, winner):
     data = simulated(truth)
     quick = mflc.run(f"ROUTE(ORAL); {space}", data, workers=1).ranking
-    monkeypatch.setattr("mflc.runtime.problem.LARGE", SUBJECTS)
+    monkeypatch.setattr("mflc.runtime.fitting.problem.LARGE", SUBJECTS)
     plain = mflc.run(f"ROUTE(ORAL); {space}", data, workers=1).ranking
     assert winner in quick[0].structure
     assert [fit.ofv for fit in quick] == pytest.approx([fit.ofv for fit in plain], abs=0.05)

@@ -8,10 +8,10 @@ import pytest
 from nonmem_cases import NOT_ESTIMATED, TEXTS, random_effect, spec
 
 import mflc
-from mflc.runtime.dataset import read_study
-from mflc.runtime.estimation import predict
+from mflc.runtime.data.dataset import read_study
 from mflc.runtime.evaluation.residuals import residuals
-from mflc.runtime.observations import observation_columns
+from mflc.runtime.fitting.estimation import predict
+from mflc.runtime.fitting.observations import observation_columns
 
 # Their OFVs differ for known reasons, which docs/validation.md gives.
 OTHER_FLOOR, OTHER_MODES = "midazolam_transit_oral_iv", "rifampicin_transit_iov"
@@ -62,7 +62,7 @@ def test_without_the_floor_under_its_zeros_midazolam_has_nonmems_ofv(reference, 
     def without_floor(model, study):
         return observation_columns(model, study) | {"floor": np.zeros(len(study.records))}
 
-    monkeypatch.setattr("mflc.runtime.assembly.observation_columns", without_floor)
+    monkeypatch.setattr("mflc.runtime.fitting.assembly.observation_columns", without_floor)
     case, data = load(reference, OTHER_FLOOR)
     assert mflc.fit(spec(case, "final"), data, evaluate=True).ofv == pytest.approx(case["ofv"], abs=0.05)
 

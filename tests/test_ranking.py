@@ -10,8 +10,8 @@ from scipy.stats import chi2
 import mflc
 from mflc.compiler.statistics import variance_names
 from mflc.grammar.diagnostic import MflError
+from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.ranking import AS_WELL, is_sound, likelihood_ratio, mbic_penalty, score, standing
-from mflc.runtime.result import Estimate
 
 ERRORS = {"proportional": "PROP", "combined": "COMBINED", "power": "POWER", "time_varying": "TIME_VARYING"}
 PAPER = "ABSORPTION([FO,ZO,SEQ-ZO-FO]);LAGTIME([OFF,ON]);TRANSITS([0,1,3,10],*);PERIPHERALS(0..1)"

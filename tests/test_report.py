@@ -22,7 +22,7 @@ from test_evaluation import study as simulated
 
 import mflc
 from mflc.cli import main
-from mflc.folder import locked
+from mflc.folders.folder import locked
 from mflc.grammar.formula import Text
 from mflc.reporting import charts, document
 from mflc.runtime.search import Progress

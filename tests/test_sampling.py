@@ -16,8 +16,8 @@ from test_objective import CASES, DATA, LIMIT, SUBJECTS, concentrations, jacobia
 
 import mflc
 from mflc.compiler.model import Sampling
-from mflc.finalists import Finalists
-from mflc.runtime.estimation import at_stated_values
+from mflc.results.finalists import Finalists
+from mflc.runtime.fitting.estimation import at_stated_values
 from mflc.runtime.sampling import saem
 from mflc.runtime.sampling.importance import Integral, integrate
 from mflc.runtime.sampling.likelihood import _quadrature

@@ -7,8 +7,8 @@ from math import inf, log
 import pytest
 
 import mflc
+from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.ranking import mixed_bic
-from mflc.runtime.result import Estimate
 from mflc.runtime.search import Progress, interpret
 from mflc.runtime.steps.strategy import develop
 

@@ -8,9 +8,9 @@ from test_uncertainty import MODEL, fitted
 
 from mflc.compiler.strictness import DEFAULT, FLAGS, QUANTITIES
 from mflc.grammar.diagnostic import MflError
-from mflc.runtime import estimation
 from mflc.runtime.engine import machine
 from mflc.runtime.evaluation import uncertainty
+from mflc.runtime.fitting import estimation
 from mflc.runtime.strictness import parse
 
 

@@ -19,7 +19,7 @@ from click.testing import CliRunner
 from scipy.integrate import solve_ivp
 
 import mflc
-from mflc import products
+from mflc.api import products
 from mflc.cli import main
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

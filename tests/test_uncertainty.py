@@ -9,9 +9,9 @@ import pytest
 from nonmem_cases import spec, standard_errors
 
 import mflc
-from mflc.runtime.dataset import read_study
-from mflc.runtime.estimation import evaluate
+from mflc.runtime.data.dataset import read_study
 from mflc.runtime.evaluation.uncertainty import uncertainty_of
+from mflc.runtime.fitting.estimation import evaluate
 from mflc.runtime.ranking import flaws, is_sound
 
 THEOPHYLLINE = pd.read_csv(Path(__file__).parents[1] / "examples/theophylline.csv", na_values=".")

@@ -5,20 +5,20 @@ from math import isfinite, nan
 
 import numpy as np
 
-from mflc.certainty import NEAR_TIE, share
+from mflc.commands.display import readings, sentence
 from mflc.compiler.kernels.native import cached_text
 from mflc.compiler.model import Model
 from mflc.compiler.outputs import of_output
 from mflc.compiler.statistics import PREDICTION
 from mflc.compiler.summary import change
 from mflc.compiler.system import system_of
-from mflc.display import readings, sentence
 from mflc.grammar.diagnostic import count
 from mflc.grammar.formula import Name
 from mflc.reporting import charts, words
 from mflc.reporting.parts import Block, Facts, Plot, Table, Text, number
 from mflc.reporting.subject import Subject
-from mflc.results import Run
+from mflc.results.certainty import NEAR_TIE, share
+from mflc.results.fits import Run
 from mflc.runtime.storage import code_digest
 
 MOST_RSE, MOST_RSE_OF_VARIANCE, MOST_SHRINKAGE, MOST_CONDITION = 0.3, 0.5, 0.3, 1000

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from mflc.identified import Identification
 from mflc.reporting import charts
 from mflc.reporting.charts import BLUE, RED, axis, layer, line
 from mflc.reporting.parts import Block, Plot, Table, Text
 from mflc.reporting.subject import Subject
+from mflc.results.identified import Identification
 
 _MOST_PROFILES = 24
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from mflc.certainty import share
 from mflc.compiler.summary import features_of
 from mflc.reporting import charts
 from mflc.reporting.charts import BLUE, GREY, INK, RED, axis, layer, line
 from mflc.reporting.parts import Block, Plot, Spec, Table, Text
 from mflc.reporting.subject import Subject
 from mflc.reporting.words import listed
-from mflc.resampled import INFLUENTIAL, Bootstrap, Influence, Stability
+from mflc.results.certainty import share
+from mflc.results.resampled import INFLUENTIAL, Bootstrap, Influence, Stability
 
 _MOST_FEATURES, _MOST_ROWS, _MOST_HISTOGRAMS, _MOST_POINTS = 24, 10, 24, 1000
 _CHOSEN, _OTHER = "In the chosen model", "Not in it"

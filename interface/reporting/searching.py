@@ -10,11 +10,11 @@ import numpy as np
 from mflc.compiler.candidates import Plan, describe
 from mflc.compiler.model import Structure
 from mflc.compiler.summary import change
-from mflc.picture import search_tree
 from mflc.reporting import charts
 from mflc.reporting.parts import Block, Plot, Table, Text, number
 from mflc.reporting.subject import Subject
-from mflc.results import Fit, Run
+from mflc.results.fits import Fit, Run
+from mflc.results.picture import search_tree
 
 _MOST_IN_LAYER, _MOST_CANDIDATES = 14, 2000
 _FILLS = ((2, "#cfe9d6"), (10, "#e9f4ec"), (inf, "#ffffff"))  # by BIC above the chosen structure's

@@ -9,20 +9,20 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from mflc.api.resampling import holds, stored
 from mflc.compiler.statistics import CATEGORICAL, covariate_effects
-from mflc.folder import read_manifest
+from mflc.folders.folder import read_manifest
 from mflc.grammar.arguments import refuse
 from mflc.grammar.statements import DISCRETE
 from mflc.reporting import words
-from mflc.resampled import Resampled
-from mflc.resampling import holds, stored
-from mflc.results import Fit, Run
+from mflc.results.fits import Fit, Run
+from mflc.results.resampled import Resampled
 from mflc.runtime.automatic import covariate_columns
+from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.bins import strata
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.evaluation.predictive import Vpc
 from mflc.runtime.evaluation.replicates import FEWEST
-from mflc.runtime.study import Study
 
 R = TypeVar("R", bound=Resampled)
 

@@ -11,11 +11,11 @@ import pandas as pd
 from mflc.compiler.statistics import OCCASION, TIME_AFTER_DOSE
 from mflc.grammar.arguments import refuse
 from mflc.grammar.formula import Formula
-from mflc.runtime.design import Floats, Integers
+from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.data.study import SteadyState, Study
 from mflc.runtime.engine.machine import TIME
 from mflc.runtime.evaluation.population import OUTPUTS, Population
-from mflc.runtime.result import Estimate
-from mflc.runtime.study import SteadyState, Study
+from mflc.runtime.fitting.result import Estimate
 
 _POINTS, _FEWEST = 120, 8  # for a subject, and for a piece
 

@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mflc.grammar.diagnostic import MflError
-from mflc.runtime import estimation
+from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.resampling import Plain, lent, observed_subjects, outcome, refit
 from mflc.runtime.evaluation.residuals import residuals
 from mflc.runtime.evaluation.uncertainty import Uncertainty, uncertainty_of
-from mflc.runtime.modes import search_modes
-from mflc.runtime.problem import REPORTING
-from mflc.runtime.result import Estimate
-from mflc.runtime.standard import of_subjects
+from mflc.runtime.fitting import estimation
+from mflc.runtime.fitting.modes import search_modes
+from mflc.runtime.fitting.problem import REPORTING
+from mflc.runtime.fitting.result import Estimate
+from mflc.runtime.fitting.standard import of_subjects
 from mflc.runtime.storage import Record, estimate_digest
-from mflc.runtime.study import Study
 
 MEASURES = ("dofv", "cook", "covariance_ratio", "parameter", "shift", "shift_se", "held_out_dofv", "rms_cwres", "p")
 

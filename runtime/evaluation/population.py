@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from mflc.compiler.outputs import OUTPUT, of_output
 from mflc.compiler.statistics import CORRELATION_HALF_LIFE, OCCASION, PREDICTION, TIME_AFTER_DOSE, eta_name
 from mflc.grammar.formula import Formula, Name
-from mflc.runtime.binding import Binding, bind
-from mflc.runtime.covariates import calculate
-from mflc.runtime.design import Floats, Integers, Mask, design_of
-from mflc.runtime.observations import observation_columns
-from mflc.runtime.outputs import output_column, with_error
-from mflc.runtime.problem import PREDICTING, Problem
-from mflc.runtime.result import Estimate
-from mflc.runtime.study import Study
+from mflc.runtime.data.design import Floats, Integers, Mask, design_of
+from mflc.runtime.data.study import Study
+from mflc.runtime.fitting.binding import Binding, bind
+from mflc.runtime.fitting.covariates import calculate
+from mflc.runtime.fitting.observations import observation_columns
+from mflc.runtime.fitting.outputs import output_column, with_error
+from mflc.runtime.fitting.problem import PREDICTING, Problem
+from mflc.runtime.fitting.result import Estimate
 
 OUTPUTS = ("DVID", "CMT")  # the columns by which a prediction may tell its outputs apart
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from mflc.grammar.arguments import refuse
 from mflc.runtime.evaluation.uncertainty import Method, Uncertainty
-from mflc.runtime.result import Estimate
+from mflc.runtime.fitting.result import Estimate
 
 _COLUMNS = ("parameter", "estimate", "fixed", "se", "rse", "lower", "upper", "shrinkage")
 

@@ -16,11 +16,11 @@ from mflc.compiler.system import system_of
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.grammar.formula import Formula
-from mflc.runtime.columns import EVENT_COLUMNS, category_key
-from mflc.runtime.dataset import read_study
-from mflc.runtime.design import Floats, design_of
-from mflc.runtime.study import BY_DURATION, Delivery, Study
-from mflc.runtime.table import MAX_ROWS
+from mflc.runtime.data.columns import EVENT_COLUMNS, category_key
+from mflc.runtime.data.dataset import read_study
+from mflc.runtime.data.design import Floats, design_of
+from mflc.runtime.data.study import BY_DURATION, Delivery, Study
+from mflc.runtime.data.table import MAX_ROWS
 
 _POINTS = 49
 

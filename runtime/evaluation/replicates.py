@@ -9,12 +9,12 @@ import numpy as np
 
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.runtime.binding import bind
-from mflc.runtime.design import Floats, Integers, Mask
+from mflc.runtime.data.design import Floats, Integers, Mask
+from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.evaluation.simulation import draw, with_every_sample
-from mflc.runtime.result import Estimate
-from mflc.runtime.study import Study
+from mflc.runtime.fitting.binding import bind
+from mflc.runtime.fitting.result import Estimate
 
 _ACCURACY = 1e-4  # of the ODE solver; a percentile of 500 replicates is a hundred times less certain
 FEWEST = 20

@@ -15,17 +15,17 @@ from mflc.compiler.summary import features_of, summary
 from mflc.compiler.writer import write
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import MflError, suggest
-from mflc.runtime import estimation
-from mflc.runtime.design import Floats, Integers
+from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
-from mflc.runtime.jobs import Candidate
-from mflc.runtime.problem import Problem
+from mflc.runtime.fitting import estimation
+from mflc.runtime.fitting.problem import Problem
+from mflc.runtime.fitting.result import Estimate
+from mflc.runtime.fitting.standard import of_subjects
 from mflc.runtime.ranking import estimated, is_sound, mixed_bic
-from mflc.runtime.result import Estimate
 from mflc.runtime.search import Effort, Progress, Proposal, interpret
-from mflc.runtime.standard import of_subjects
 from mflc.runtime.storage import Record, digest, estimate_digest
-from mflc.runtime.study import Study
+from mflc.runtime.work.jobs import Candidate
 
 _MOST_PREDICTIONS = 20_000_000
 _INCOMPARABLE = 1e300  # as a parent's OFV, since that of other data is no mark to reach

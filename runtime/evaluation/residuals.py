@@ -9,11 +9,11 @@ import pandas as pd
 from mflc.compiler.outputs import of_output
 from mflc.compiler.statistics import OCCASION, eta_name, variance_name
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.design import Floats, Integers
+from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
-from mflc.runtime.outputs import output_column
-from mflc.runtime.result import Estimate
-from mflc.runtime.study import Study
+from mflc.runtime.fitting.outputs import output_column
+from mflc.runtime.fitting.result import Estimate
 
 EPSILON = "EPSILON"
 

@@ -13,13 +13,13 @@ from mflc.compiler.statistics import OCCASION, TIME_AFTER_DOSE, columns_used
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, MflError
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.binding import Binding, bind
-from mflc.runtime.columns import EVENT_COLUMNS
-from mflc.runtime.design import Floats
+from mflc.runtime.data.columns import EVENT_COLUMNS
+from mflc.runtime.data.design import Floats
+from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
-from mflc.runtime.initial import starting_values, stated_values
-from mflc.runtime.problem import Problem
-from mflc.runtime.study import Study
+from mflc.runtime.fitting.binding import Binding, bind
+from mflc.runtime.fitting.initial import starting_values, stated_values
+from mflc.runtime.fitting.problem import Problem
 
 MAX_VALUES = 100_000_000
 _BATCH = 100_000  # values at a time, which keeps the temporaries in the cache

@@ -10,15 +10,15 @@ import numpy as np
 
 from mflc.compiler.families import BASELINE
 from mflc.grammar.arguments import refuse
-from mflc.runtime.design import Floats
+from mflc.runtime.data.design import Floats
+from mflc.runtime.data.study import Study
 from mflc.runtime.engine.machine import VARIANCE
-from mflc.runtime.estimation import at_stated_values, is_sampled
-from mflc.runtime.problem import REPORTING, Problem
+from mflc.runtime.fitting.estimation import at_stated_values, is_sampled
+from mflc.runtime.fitting.problem import REPORTING, Problem
+from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.ranking import flaws, is_sound
-from mflc.runtime.result import Estimate
 from mflc.runtime.sampling.importance import Integral
 from mflc.runtime.sampling.sampler import Sampler
-from mflc.runtime.study import Study
 
 Method = Literal["sandwich", "hessian"]
 

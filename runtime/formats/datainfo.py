@@ -12,7 +12,7 @@ import numpy as np
 
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, Span
-from mflc.runtime.table import Table, column_name
+from mflc.runtime.data.table import Table, column_name
 
 SUFFIX = ".datainfo"
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Span, count
+from mflc.runtime.data.table import COMMENTED, MISSING, Column, Table, check_size, column_name
 from mflc.runtime.formats.cells import NUMBER, name_columns, read_numbers, typed
-from mflc.runtime.table import COMMENTED, MISSING, Column, Table, check_size, column_name
 
 _Coded = tuple[NDArray[Any], NDArray[Any]]  # each cell's code, and the distinct spellings
 

@@ -11,9 +11,9 @@ from zipfile import ZipFile
 
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import MflError, suggest
+from mflc.runtime.data.table import MAX_ROWS, Table, check_size, spell
 from mflc.runtime.formats.delimited import HEADER_WITHIN, find_header, read_lines
 from mflc.runtime.formats.frames import read_frame
-from mflc.runtime.table import MAX_ROWS, Table, check_size, spell
 
 MAX_BYTES = 250_000_000
 

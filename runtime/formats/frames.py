@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from mflc.runtime.data.table import Column, Table, check_size, column_name, spell
 from mflc.runtime.formats.cells import FORMULA, name_columns, read_numbers, typed
-from mflc.runtime.table import Column, Table, check_size, column_name, spell
 
 
 def read_frame(frame: pd.DataFrame, source: str = "<DataFrame>") -> Table:

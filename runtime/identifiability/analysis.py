@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 
 from mflc.compiler.model import Model
-from mflc.runtime.coordinates import Values
+from mflc.runtime.data.study import Study
 from mflc.runtime.engine.machine import LINEAR
+from mflc.runtime.fitting.coordinates import Values
 from mflc.runtime.identifiability.lpso import Box, Finish, Runner, fly
 from mflc.runtime.identifiability.profiles import Profile
 from mflc.runtime.identifiability.quantities import Quantity, is_variance, steady_combinations
 from mflc.runtime.identifiability.surface import SAME, OnSurface, estimates_of
 from mflc.runtime.storage import Record
-from mflc.runtime.study import Study
 
 VMAX = Quantity((("POP_CLMM", 1), ("POP_KM", 1)))
 _LEAP, _REACH, _FARTHER = math.log(2), math.log(1e3), math.log(1e6)

@@ -8,17 +8,17 @@ import numpy as np
 from scipy.optimize import minimize
 
 from mflc.compiler.model import Model
-from mflc.runtime.coordinates import Values
-from mflc.runtime.design import Floats
+from mflc.runtime.data.design import Floats
+from mflc.runtime.data.study import Study
+from mflc.runtime.fitting.coordinates import Values
+from mflc.runtime.fitting.initial import default_values, values_from_data
+from mflc.runtime.fitting.modes import search_modes
+from mflc.runtime.fitting.problem import Problem
+from mflc.runtime.fitting.swarm import box, first_generation, is_fixed_effect
 from mflc.runtime.identifiability.surface import SAME, OnSurface, descend, estimates_of, point
-from mflc.runtime.initial import default_values, values_from_data
-from mflc.runtime.jobs import Job
-from mflc.runtime.modes import search_modes
 from mflc.runtime.optimisers import Optimiser
-from mflc.runtime.problem import Problem
 from mflc.runtime.storage import Record
-from mflc.runtime.study import Study
-from mflc.runtime.swarm import box, first_generation, is_fixed_effect
+from mflc.runtime.work.jobs import Job
 
 Runner = Callable[[Sequence[Job[Record]]], list[Record]]
 _EVALUATIONS = 10  # of a simplex, for each of its corners

@@ -9,14 +9,14 @@ import numpy as np
 from scipy.optimize import approx_fprime, minimize
 
 from mflc.grammar.diagnostic import MflError
-from mflc.runtime.coordinates import Values
-from mflc.runtime.design import Floats
+from mflc.runtime.data.design import Floats
+from mflc.runtime.data.study import Study
+from mflc.runtime.fitting.coordinates import Values
+from mflc.runtime.fitting.modes import search_modes
+from mflc.runtime.fitting.problem import Problem
 from mflc.runtime.identifiability.quantities import Quantity
 from mflc.runtime.identifiability.surface import OnSurface, descend, point
-from mflc.runtime.modes import search_modes
-from mflc.runtime.problem import Problem
 from mflc.runtime.storage import Record
-from mflc.runtime.study import Study
 
 _FIRST_STEP, _LONGEST_STEP, _MOST_STEPS = 0.1, math.log(10), 60
 _OFF_THE_SADDLE = 0.2  # no gradient leads away from a variance of zero, or from a correlation of one

@@ -8,7 +8,7 @@ from itertools import combinations, product
 
 import numpy as np
 
-from mflc.runtime.coordinates import Values
+from mflc.runtime.fitting.coordinates import Values
 
 _MOST_MEMBERS, _MOST_LOOSE = 4, 16
 _STILL, _CALMER = math.log(10), 0.3  # a combination's range on the log scale, and its share of each member's range

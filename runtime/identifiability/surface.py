@@ -6,13 +6,13 @@ from dataclasses import dataclass, fields, replace
 
 from mflc.compiler.model import Model, Setting
 from mflc.compiler.writer import write
-from mflc.runtime.binding import bind
-from mflc.runtime.coordinates import Values
-from mflc.runtime.design import Floats
-from mflc.runtime.problem import Problem
-from mflc.runtime.restarts import Search, is_flip_flop
+from mflc.runtime.data.design import Floats
+from mflc.runtime.data.study import Study
+from mflc.runtime.fitting.binding import bind
+from mflc.runtime.fitting.coordinates import Values
+from mflc.runtime.fitting.problem import Problem
+from mflc.runtime.fitting.restarts import Search, is_flip_flop
 from mflc.runtime.storage import Record
-from mflc.runtime.study import Study
 
 SAME = 0.1  # OFVs that count as one
 

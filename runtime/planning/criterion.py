@@ -10,11 +10,12 @@ from mflc.compiler.model import Model
 from mflc.compiler.writer import write
 from mflc.grammar.arguments import refuse
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.binding import bind
-from mflc.runtime.design import Floats
+from mflc.runtime.data.design import Floats
+from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
+from mflc.runtime.fitting.binding import bind
+from mflc.runtime.fitting.outputs import output_column, with_error
 from mflc.runtime.optimisers import Optimiser
-from mflc.runtime.outputs import output_column, with_error
 from mflc.runtime.planning.freedom import Freedom
 from mflc.runtime.planning.grids import node_count
 from mflc.runtime.planning.integrated import Integration, integrated
@@ -23,8 +24,7 @@ from mflc.runtime.planning.plan import Plan, joined, taken
 from mflc.runtime.planning.unknowns import Precision, Unknowns
 from mflc.runtime.search import Progress
 from mflc.runtime.storage import Record
-from mflc.runtime.study import Study
-from mflc.runtime.workers import Workers
+from mflc.runtime.work.workers import Workers
 
 MOST_NODES, MOST_ROWS = 20_000, 1000
 MARGIN = 0.05  # the box reaches past the constraints, so that a swarm can land on them

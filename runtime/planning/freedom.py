@@ -10,13 +10,13 @@ import numpy as np
 
 from mflc.compiler.statistics import CATEGORICAL, TIME_AFTER_DOSE, covariate_effects
 from mflc.grammar.arguments import refuse
-from mflc.runtime.binding import Binding
-from mflc.runtime.columns import EVENT_COLUMNS
-from mflc.runtime.covariates import Columns, calculate
-from mflc.runtime.design import Floats, Integers, design_of
-from mflc.runtime.outputs import output_column
+from mflc.runtime.data.columns import EVENT_COLUMNS
+from mflc.runtime.data.design import Floats, Integers, design_of
+from mflc.runtime.data.study import Delivery
+from mflc.runtime.fitting.binding import Binding
+from mflc.runtime.fitting.covariates import Columns, calculate
+from mflc.runtime.fitting.outputs import output_column
 from mflc.runtime.planning.plan import Plan, apportioned, columns_read, uses_time
-from mflc.runtime.study import Delivery
 
 MOST_VARIABLES = 200
 

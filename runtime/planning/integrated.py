@@ -15,9 +15,9 @@ from scipy import special
 from mflc.compiler.kernels.abi import LEAST_MEAN
 from mflc.compiler.statistics import PREDICTION
 from mflc.grammar.formula import Formula
-from mflc.runtime.covariates import calculate
-from mflc.runtime.design import Floats, Integers, Mask
+from mflc.runtime.data.design import Floats, Integers, Mask
 from mflc.runtime.evaluation.population import Population
+from mflc.runtime.fitting.covariates import calculate
 from mflc.runtime.planning.grids import grid
 from mflc.runtime.planning.linearised import informative
 from mflc.runtime.planning.plan import taken

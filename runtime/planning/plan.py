@@ -12,11 +12,11 @@ from mflc.compiler.outputs import OUTPUT
 from mflc.compiler.statistics import TIME_AFTER_DOSE, columns_used
 from mflc.compiler.system import system_of
 from mflc.grammar.arguments import refuse
-from mflc.runtime.binding import Binding
-from mflc.runtime.columns import EVENT_COLUMNS
-from mflc.runtime.design import Floats, Integers, Mask, design_of
-from mflc.runtime.outputs import output_column
-from mflc.runtime.study import Delivery, Study
+from mflc.runtime.data.columns import EVENT_COLUMNS
+from mflc.runtime.data.design import Floats, Integers, Mask, design_of
+from mflc.runtime.data.study import Delivery, Study
+from mflc.runtime.fitting.binding import Binding
+from mflc.runtime.fitting.outputs import output_column
 
 SUBJECTS, SAMPLES = "SUBJECTS", "SAMPLES"  # columns of a design: how many an ID or a row stands for
 MOST_SUBJECTS, MOST_SAMPLES = 1_000_000, 10_000

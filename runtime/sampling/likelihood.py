@@ -10,16 +10,16 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.runtime import estimation
-from mflc.runtime.design import Floats, Integers
+from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.data.study import Study
 from mflc.runtime.engine import machine as at
-from mflc.runtime.problem import REPORTING, Problem
-from mflc.runtime.result import Estimate
+from mflc.runtime.fitting import estimation
+from mflc.runtime.fitting.problem import REPORTING, Problem
+from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.sampling import importance
 from mflc.runtime.sampling.importance import Integral
 from mflc.runtime.sampling.sampler import Mixture, Sampler
 from mflc.runtime.sampling.whitened import Whitened, batches, normal_densities, normalised
-from mflc.runtime.study import Study
 
 _NODES = (3, 5, 9, 15, 25, 41)  # for each eta
 _LARGEST_GRID = 100_000

@@ -8,9 +8,9 @@ import numpy as np
 
 from mflc.compiler.model import Sampling
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.runtime.design import Floats
+from mflc.runtime.data.design import Floats
 from mflc.runtime.engine import machine as at
-from mflc.runtime.problem import Problem
+from mflc.runtime.fitting.problem import Problem
 from mflc.runtime.sampling.importance import Integral
 from mflc.runtime.sampling.sampler import Mixture, Sampler
 

@@ -9,11 +9,11 @@ from itertools import combinations
 import numpy as np
 
 from mflc.compiler.kernels import abi
-from mflc.runtime.design import Floats, Integers
+from mflc.runtime.data.design import Floats, Integers
 from mflc.runtime.engine import driver
 from mflc.runtime.engine import machine as at
-from mflc.runtime.modes import best_of, every_mode
-from mflc.runtime.problem import Modes, Problem
+from mflc.runtime.fitting.modes import best_of, every_mode
+from mflc.runtime.fitting.problem import Modes, Problem
 
 _ACCURACY = 1e-6  # of the ODE solver
 _MOST_MODES = 4

@@ -4,11 +4,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import chdtrc, logsumexp
 
-from mflc.runtime.design import Floats, design_of
+from mflc.runtime.data.design import Floats, design_of
+from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.residuals import residuals
-from mflc.runtime.outputs import output_column
-from mflc.runtime.result import Estimate
-from mflc.runtime.study import Study
+from mflc.runtime.fitting.outputs import output_column
+from mflc.runtime.fitting.result import Estimate
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(31)
 

@@ -8,7 +8,7 @@ from mflc.compiler.choices import Choices
 from mflc.compiler.model import Model
 from mflc.compiler.statistics import TIME_AFTER_DOSE, cut_of
 from mflc.compiler.summary import change
-from mflc.runtime.outputs import output_designs
+from mflc.runtime.fitting.outputs import output_designs
 from mflc.runtime.ranking import likelihood_ratio
 from mflc.runtime.search import Routine
 from mflc.runtime.steps.visit import Visit

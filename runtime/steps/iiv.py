@@ -8,7 +8,7 @@ import numpy as np
 
 from mflc.compiler.choices import Choices, EtaOptions, blocks_of, effects_at, forms_at
 from mflc.compiler.model import Model
-from mflc.runtime.result import Estimate
+from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.search import Routine
 from mflc.runtime.steps.visit import Visit
 

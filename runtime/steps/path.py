@@ -6,10 +6,10 @@ from typing import get_args
 
 from mflc.compiler.choices import Choices
 from mflc.compiler.model import Model, Structure
+from mflc.runtime.data.study import Study
+from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.ranking import score
-from mflc.runtime.result import Estimate
 from mflc.runtime.search import Decision, Effort, Progress, Proposal, Routine, Trial
-from mflc.runtime.study import Study
 
 SAME_OFV = 0.01
 

@@ -10,10 +10,10 @@ import pandas as pd
 
 from mflc.compiler.model import CovariateEffect
 from mflc.compiler.statistics import CATEGORICAL, eta_name
-from mflc.runtime.design import Floats, design_of
+from mflc.runtime.data.design import Floats, design_of
+from mflc.runtime.data.study import Study
 from mflc.runtime.search import Routine
 from mflc.runtime.steps.visit import Visit
-from mflc.runtime.study import Study
 
 _DRAWS, _MOST_EFFECTS = 10, 3
 

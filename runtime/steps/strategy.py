@@ -10,12 +10,12 @@ from mflc.compiler.options import EVERY_STEP, ORDERS
 from mflc.compiler.space import Space
 from mflc.compiler.summary import change, summary
 from mflc.grammar.diagnostic import Diagnostic
+from mflc.runtime.data.study import Study
 from mflc.runtime.ranking import is_sound, mixed_bic
 from mflc.runtime.search import Outcome, Progress, Proposal, Routine
 from mflc.runtime.steps import allometry, covariates, error, iiv, iov, joint, structure
 from mflc.runtime.steps.path import Path
 from mflc.runtime.steps.visit import Visit
-from mflc.runtime.study import Study
 
 _SEARCHES: Mapping[str, Callable[[Visit], Routine[None]]] = {
     "STRUCTURE": structure.search,

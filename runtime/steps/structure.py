@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mflc.compiler.candidates import Plan
 from mflc.compiler.model import Model, Structure
-from mflc.runtime.result import Estimate
+from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.search import Effort, Routine
 from mflc.runtime.steps.visit import Visit
 

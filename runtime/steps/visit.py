@@ -9,7 +9,7 @@ from mflc.compiler.space import effects_of
 from mflc.compiler.statistics import random_class
 from mflc.compiler.summary import change
 from mflc.runtime import ranking, strictness
-from mflc.runtime.result import Estimate
+from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.search import Effort, Proposal, Routine
 from mflc.runtime.steps.path import SAME_OFV, Path, depth
 

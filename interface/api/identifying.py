@@ -1,0 +1,54 @@
+"""Which parameters, and which combinations of them, the data determine."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from mflc.api.loading import Data, Spec
+from mflc.api.resampling import _session
+from mflc.compiler.families import BASELINE
+from mflc.grammar.arguments import refuse
+from mflc.results.evidence import SEED
+from mflc.results.fits import Fit, Run
+from mflc.results.identified import Identification
+
+if TYPE_CHECKING:
+    from mflc.runtime.search import Progress
+
+PARTICLES, GENERATIONS, FEWEST, MOST = 10, 8, 5, 1000
+
+
+def identify(
+    source: Spec | Fit | Run,
+    data: Data | None = None,
+    *,
+    route: str | None = None,
+    level: float = 0.95,
+    particles: int = PARTICLES,
+    generations: int = GENERATIONS,
+    seed: int = SEED,
+    out: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Identification:
+    """Look for rival optima with a swarm, and profile each parameter. `source` is a spec, a fit, a run or a folder."""
+    from mflc.runtime.evaluation.precision import check_level
+    from mflc.runtime.identifiability.analysis import analyse
+
+    check_level(level)
+    if not (FEWEST <= particles <= MOST and 1 <= generations <= MOST and seed >= 0):
+        message = f"the swarm needs {FEWEST} to {MOST:,} particles, 1 to {MOST:,} generations and a seed of 0 or more"
+        refuse("bad-argument", message, None)
+    swarm = {"particles": int(particles), "generations": int(generations), "seed": int(seed)}
+    with _session(Identification, source, data, route, out, workers, scheduler, progress) as session:
+        model = session.fit.estimate.model
+        if model.sequential and model.structure.extension.response != BASELINE:
+            refuse("unsupported", "a sequential fit is no optimum of one likelihood", None, "fit the response jointly")
+        if model.estimation == "SAEM":
+            session.warn("approximate-profiles", "the profiles are of the conditional approximation, and not sampled")
+        records = analyse(model, session.map, level, **swarm)
+        if records[0]["status"] == "failed":
+            refuse("fit-failed", records[0]["reason"], None)
+        return session.finish(Identification, {"level": float(level), **swarm}, records)

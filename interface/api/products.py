@@ -1,0 +1,197 @@
+"""One candidate in other forms. Each function takes a spec or a Model, and loads SymPy or CasADi only when called."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, TypeAlias
+
+from mflc.api.loading import Data, Spec, load
+from mflc.compiler.candidates import describe
+from mflc.compiler.model import Model, Structure
+from mflc.compiler.space import Space
+from mflc.folders.folder import to_csv
+from mflc.grammar.arguments import refuse
+from mflc.grammar.diagnostic import Diagnostic, in_order, raise_errors, suggest
+from mflc.grammar.statements import RESPONSES
+from mflc.results.descriptions import Description, Written
+
+if TYPE_CHECKING:
+    from mflc.compiler.export.equations import Equations
+    from mflc.compiler.export.functions import Functions
+    from mflc.runtime.data.study import Study
+
+Candidate: TypeAlias = int | str | Structure | None  # a number in `mflc expand`, or a structure; None is the base
+Folder: TypeAlias = str | os.PathLike[str] | None
+
+TARGETS = ("nonmem", "nlmixr2", "mrgsolve", "pharmpy")
+ALL = "all"
+MAX_COMPILED = 2000
+KEY = "names.csv"
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    model: Model
+    choice: str | None = None
+    warnings: tuple[Diagnostic, ...] = ()
+    study: Study | None = None
+
+
+def equations(spec: Spec | Model, *, route: str | None = None, candidate: Candidate = None) -> Equations:
+    """The ODEs, their sensitivities, the inputs, the individual parameters and the error, in SymPy."""
+    return show(spec, route=route, candidate=candidate).equations
+
+
+def functions(spec: Spec | Model, *, route: str | None = None, candidate: Candidate = None) -> Functions:
+    """The same as CasADi functions, with the order of each vector."""
+    model = _choose(spec, route, candidate).model
+    from mflc.compiler.export.functions import functions_of
+    from mflc.compiler.export.outline import outline_of
+
+    return functions_of(outline_of(model))
+
+
+def show(spec: Spec | Model, *, route: str | None = None, candidate: Candidate = None) -> Description:
+    """One model's diagram, equations and parameters. Needs no data."""
+    chosen = _choose(spec, route, candidate)
+    from mflc.compiler.export.equations import Equations
+    from mflc.compiler.export.outline import outline_of
+
+    return Description(Equations(outline_of(chosen.model)), chosen.choice, chosen.warnings)
+
+
+def compile_code(
+    spec: Spec | Model, *, out: Folder = None, route: str | None = None, candidate: Candidate = None
+) -> Written:
+    """Standalone C and serialised CasADi functions. With `candidate="all"`, those of every candidate."""
+    if str(candidate).lower() == ALL and not isinstance(spec, Model):
+        space, warnings, _ = _load(spec, route)
+        if len(space) > MAX_COMPILED:
+            refuse("too-large", f"{len(space):,} candidates are past the limit of {MAX_COMPILED:,} to compile", None)
+        models = {f"model{k}": space.model(structure) for k, structure in enumerate(_numbered(space))}
+        choice: str | None = f"All {len(models)} candidates, numbered as in mflc expand." + _open(space)
+    else:
+        chosen = _choose(spec, route, candidate)
+        models, choice, warnings = {"model": chosen.model}, chosen.choice, chosen.warnings
+    from mflc.compiler.export.c_code import code_files
+
+    files = {file: text for name, model in models.items() for file, text in code_files(model, name).items()}
+    return Written(MappingProxyType(files), store(files, out), choice, warnings)
+
+
+def export(
+    spec: Spec | Model,
+    to: str,
+    data: Data | None = None,
+    *,
+    out: Folder = None,
+    route: str | None = None,
+    candidate: Candidate = None,
+) -> Written:
+    """The model, and its dataset if it has one, for one of TARGETS. Pharmpy gets a spec's whole space by default."""
+    if (to := to.lower()) not in TARGETS:
+        refuse("bad-argument", f"there is no export to {to}", None, suggest(to, TARGETS, ", ".join(TARGETS)))
+    if to == "pharmpy":
+        from mflc.compiler.export import pharmpy
+
+        if candidate is None and not isinstance(spec, Model):
+            space, warnings, _ = _load(spec, route)
+            (files, more), choice = pharmpy.space_files(space), None
+        else:
+            chosen = _choose(spec, route, candidate)
+            (files, more), choice, warnings = pharmpy.model_files(chosen.model), chosen.choice, chosen.warnings
+    else:
+        chosen = _choose(spec, route, candidate, data, need_dv=to != "mrgsolve")
+        from mflc.runtime.exporting import translate
+
+        result = translate(chosen.model, chosen.study, to)
+        files = result.files | ({KEY: to_csv([("name", "code", "meaning"), *result.key])} if result.key else {})
+        choice, warnings, more = chosen.choice, chosen.warnings, result.warnings
+    return Written(MappingProxyType(files), store(files, out), choice, in_order((*warnings, *more)))
+
+
+def store(files: Mapping[str, str | bytes], out: Folder) -> Path | None:
+    """Writes nothing if any name is taken by a file with other contents."""
+    if out is None:
+        return None
+    folder = Path(out)
+    contents = {folder / name: x.encode() if isinstance(x, str) else x for name, x in files.items()}
+    made: list[Path] = []
+    try:
+        taken = [path for path in contents if os.path.lexists(path)]
+        for path in taken:
+            if not path.is_file() or path.read_bytes() != contents[path]:
+                refuse("output", f"{path} exists, and mflc replaces no file", None, "move it, or choose another place")
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in contents.keys() - taken:
+            with path.open("xb") as file:
+                made.append(path)
+                file.write(contents[path])
+    except OSError as error:
+        for path in made:
+            path.unlink()
+        refuse("output", f"cannot write to {folder}: {error.strerror}", None)
+    return folder
+
+
+def _load(
+    spec: Spec, route: str | None, data: Data | None = None, need_dv: bool | None = None
+) -> tuple[Space, tuple[Diagnostic, ...], Study | None]:
+    """The data are read only if `need_dv` is given. What cannot be fitted may still be written."""
+    loaded = load(spec, data, route=route, read_data=need_dv is not None, need_dv=bool(need_dv))
+    return loaded.space, tuple(d for d in raise_errors(loaded.diagnostics) if d.code != "unsupported"), loaded.study
+
+
+def _choose(
+    spec: Spec | Model, route: str | None, candidate: Candidate, data: Data | None = None, need_dv: bool | None = None
+) -> _Chosen:
+    if isinstance(spec, Model):
+        if route is not None or candidate is not None:
+            raise TypeError("a Model takes neither a route nor a candidate")
+        if data is None:
+            return _Chosen(spec)
+        from mflc.runtime.data.dataset import read_study
+
+        study = read_study(
+            Path(data) if isinstance(data, str | os.PathLike) else data, spec.data, need_dv=bool(need_dv)
+        )
+        return _Chosen(spec, None, study.warnings, study)
+    space, warnings, read = _load(spec, route, data, need_dv)
+    number = 0 if candidate is None else _number(space, candidate)
+    structure = _numbered(space)[number] if number else space.structures[0]
+    which = f"Candidate {number}" if number else "The base (candidate 0)"
+    choice = f"{which} of {len(space)} models: {describe(structure)}." * (len(space) > 1) + _open(space)
+    return _Chosen(space.model(structure), choice.strip() or None, warnings, read)
+
+
+def _open(space: Space) -> str:
+    steps = ", ".join(space.open_steps)
+    return f" The spec leaves {steps} open, and this is the model from which that search starts." * bool(steps)
+
+
+def _numbered(space: Space) -> list[Structure]:
+    return [space.plan.base, *(candidate.structure for candidate in space.plan)]
+
+
+def _category(atom: str) -> str:
+    keyword = atom.partition("(")[0]
+    return "RESPONSE" if keyword in RESPONSES else keyword + "MET" * atom.endswith(",MET)")
+
+
+def _number(space: Space, candidate: int | str | Structure) -> int:
+    """A structure may leave out the categories in which it is like the base."""
+    structures, text = _numbered(space), re.sub(r"\s", "", str(candidate)).upper()
+    if re.fullmatch(r"[0-9]{1,9}", text) and int(text) < len(structures):
+        return int(text)
+    stated = re.sub(r"(TRANSITS\(\w+)\)", r"\1,DEPOT)", text).split(";")
+    wanted = {_category(atom): atom for atom in (*str(structures[0]).split(";"), *stated) if atom}
+    for number, structure in enumerate(structures):
+        if text and set(wanted.values()) == set(str(structure).split(";")):
+            return number
+    hint = f"give a number from 0 to {len(structures) - 1} in mflc expand, or a structure such as 'PERIPHERALS(1)'"
+    refuse("no-candidate", f"the spec has no candidate {candidate}", None, hint)

@@ -1,0 +1,72 @@
+"""The command that evaluates and optimises a design."""
+
+from typing import Any
+
+import click
+
+from mflc.api import designing
+from mflc.api.loading import Spec
+from mflc.commands.evidence import numbers_of, regimen_options
+from mflc.commands.shared import PATH, check_scheduler, data_option, seed_option, spec_command, workers_option
+from mflc.folders.folder import to_json
+from mflc.results.designed import Design
+
+_SHOWN = 60
+
+
+@spec_command
+@data_option
+@click.option("--design", type=PATH, metavar="FILE", help="A dataset of doses and times. Default: the study's own.")
+@regimen_options
+@click.option("--times", callback=numbers_of, metavar="LIST", help="The regimen's samples, such as 0.5,1,2:24:2.")
+@click.option("--subjects", type=int, metavar="N", help="In all.")
+@click.option("--limit", type=float, help="A sample predicted below this gives no information. Default: BLQ's.")
+@click.option("--optimise", "--optimize", metavar="WHAT", help=f"Any of {','.join(designing.FREE)}.")
+@click.option("--window", callback=numbers_of, metavar="FIRST,LAST", help="Of the times. Default: the design's span.")
+@click.option("--gap", type=float, metavar="TIME", help="The least time between samples.")
+@click.option("--allowed-times", callback=numbers_of, metavar="LIST", help="The times to choose from.")
+@click.option("--dose-range", callback=numbers_of, metavar="LOW,HIGH", help="Of the doses.")
+@click.option("--allowed-doses", callback=numbers_of, metavar="LIST", help="The doses to choose from.")
+@click.option("--dose-column", metavar="COLUMN", help="Holds the dose. Default: AMT, or without a drug DOSE.")
+@click.option("--fewest", type=int, metavar="N", help="Subjects in a group, and samples on a row. Default: 1.")
+@click.option("--optimiser", type=click.Choice(designing.OPTIMISERS, case_sensitive=False), help="Default: PSO.")
+@click.option("--population", type=int, metavar="N", help="The optimiser's. Default: 40, GA 50, DE 80.")
+@click.option("--generations", type=int, metavar="N", help=f"Default: {designing.GENERATIONS}.")
+@click.option("--integrator", type=click.Choice(designing.INTEGRATORS), help="For counts. Default: by the etas.")
+@click.option(
+    "--level", type=int, metavar="N", help=f"Of its grid in a search. Default: from {designing.LEVEL}, as needed."
+)
+@click.option("--draws", type=int, metavar="N", help=f"Simulated subjects, for counts. Default: {designing.DRAWS}.")
+@seed_option
+@click.option("--out", type=PATH, metavar="DIR", help="Keep the result here. Repeating the command resumes.")
+@workers_option
+@click.option("--scheduler", metavar="ADDRESS", help="Work on the workers of this Dask scheduler.")
+def design(spec: Spec, as_json: bool, **options: Any) -> None:
+    """Predict a design's standard errors, or find D-efficient times, doses and allocation."""
+    from mflc.commands.progress import TerminalProgress
+
+    check_scheduler(options)
+    with TerminalProgress("Searching") as progress:
+        result = designing.design(spec, progress=progress, **{k: x for k, x in options.items() if x is not None})
+    progress.warn_all(result.warnings)
+    if result.path:
+        progress.note(f"Saved as {result.path}")
+    if as_json:
+        click.echo(to_json(result.to_dict()), nl=False)
+    else:
+        _show(result)
+
+
+def _show(result: Design) -> None:
+    from mflc.commands.display import show_table
+
+    def spelt(values: Any, form: str) -> list[str]:
+        return ["" if value != value else format(value, form) for value in values]
+
+    table = result.table
+    shown = table[["parameter", "value"]].assign(SE=spelt(table["se"], ".4g"), RSE=spelt(table["rse"], ".1%"))
+    if result.given:
+        shown["given RSE"] = spelt(result.given.table["rse"], ".1%")
+    show_table(result.summary, shown.assign(note=table["note"]) if table["note"].any() else shown)
+    if result.given or len(result.schedule) <= _SHOWN:
+        show_table("Schedule", result.schedule, ".6g")

@@ -1,0 +1,63 @@
+"""The commands that write one candidate in other forms: show, compile and export."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mflc.api import products
+from mflc.api.loading import Spec
+from mflc.commands.shared import PATH, data_option, report_all, spec_command
+from mflc.folders.folder import to_json
+from mflc.results.descriptions import Description, Written
+
+_out = click.option("--out", type=PATH, metavar="DIR", required=True, help="The folder. No file in it is replaced.")
+
+
+def _command(function: Callable[..., tuple[Description | Written, str]]) -> click.Command:
+    """The function gives its result, and what to print without --json."""
+
+    @spec_command
+    @click.option("--candidate", metavar="C", help="Its number in mflc expand, or its structure. Default: the base.")
+    @wraps(function)
+    def command(spec: Spec, as_json: bool, **options: Any) -> None:
+        result, printed = function(spec, **options)
+        report_all(result.warnings)
+        if result.choice:
+            click.echo(result.choice + " --candidate picks another." * result.choice.startswith("The base"), err=True)
+        click.echo((to_json(result.to_dict()) if as_json else printed).rstrip("\n"))
+
+    return command
+
+
+def _listed(written: Written) -> tuple[Written, str]:
+    return written, "\n".join(str((written.folder or Path()) / name) for name in written.files)
+
+
+@_command
+@click.option("--format", "form", type=click.Choice(("text", "latex", "svg"), case_sensitive=False), default="text")
+@click.option("--out", type=PATH, metavar="DIR", help="Also write model.txt, model.tex and model.svg here.")
+def show(spec: Spec, form: str, out: Path | None, **options: Any) -> tuple[Description, str]:
+    """Print one model's equations and parameters, or its diagram."""
+    shown = products.show(spec, **options)
+    if out:
+        products.store({"model.txt": f"{shown}\n", "model.tex": shown.latex, "model.svg": shown.svg}, out)
+    return shown, str(shown) if form == "text" else getattr(shown, form)
+
+
+@_command
+@_out
+def compile(spec: Spec, **options: Any) -> tuple[Written, str]:
+    """Write a candidate as C and as CasADi functions. --candidate all writes each."""
+    return _listed(products.compile_code(spec, **options))
+
+
+@_command
+@click.option("--to", type=click.Choice(products.TARGETS, case_sensitive=False), required=True)
+@data_option
+@_out
+def export(spec: Spec, **options: Any) -> tuple[Written, str]:
+    """Write a model and its dataset for another tool."""
+    return _listed(products.export(spec, **options))

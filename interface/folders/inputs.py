@@ -1,0 +1,44 @@
+"""What a run or a fit was asked, in a form that needs no file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mflc.api.loading import load, with_columns
+from mflc.compiler.space import Space
+from mflc.grammar.diagnostic import raise_errors
+from mflc.grammar.sources import Source, parse_leniently, read_source
+
+if TYPE_CHECKING:
+    from mflc.runtime.data.study import Study
+
+
+@dataclass(frozen=True)
+class Inputs:
+    command: str  # run or fit
+    spec: str  # its statements, with those of included files in place and without DATA
+    start: str | None  # likewise
+    options: Mapping[str, Any]  # those that can change the result
+    sources: Mapping[str, str]  # each file as it was written
+
+    @classmethod
+    def of(cls, command: str, spec: Source, start: Source | None, **options: Any) -> Inputs:
+        sources: dict[str, str] = {}
+
+        def statements(source: Source) -> str:
+            parsed = parse_leniently(source)
+            sources[source.name + " (start)" * (source.name in sources)] = source.text
+            sources.update((name, read_source(Path(name)).text) for name in parsed.includes)
+            return "".join(f"{clause.statement}\n" for clause in parsed.clauses if clause.keyword != "DATA")
+
+        return cls(command, statements(spec), statements(start) if start else None, options, sources)
+
+    def space(self, study: Study) -> Space:
+        options: dict[str, Any] = {name: self.options.get(name) for name in ("route", "algorithm", "strategy")}
+        start = None if self.start is None else Source(self.start)
+        loaded = load(Source(self.spec), start=start, fitting=True, need_data=False, **options)
+        raise_errors(loaded.diagnostics)
+        return with_columns(loaded.space, study, [])

@@ -1,0 +1,1 @@
+"""A table of cells to a study of typed events."""

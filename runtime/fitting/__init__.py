@@ -1,0 +1,1 @@
+"""One model on one study: binding, starting values, modes, restarts and the estimate."""

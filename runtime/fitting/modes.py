@@ -1,0 +1,86 @@
+"""Which of a subject's local modes the OFV uses. The rule looks at the population parameters alone.
+
+The best mode is the one that holds most of the subject's likelihood, that is, has the lowest share of the OFV. The
+highest mode may be a spike with next to no mass, as where a lag ends just before a trough sample.
+"""
+
+from collections.abc import Iterable
+from functools import reduce
+from itertools import combinations, product
+from typing import NamedTuple
+
+import numpy as np
+
+from mflc.runtime.data.design import Floats
+from mflc.runtime.fitting.problem import Modes, Problem
+from mflc.runtime.work import sharing
+
+DECISIVE = 2 * float(np.log(10))  # a mode that is lower by this is ten times as likely
+_WORK_PER_SUBJECT = 250_000  # limits the probes of costly ODE models
+_DISPOSITION = ("CL", "CLMM", "VC", "RUV")  # these etas rarely give a second mode
+
+
+class Found(NamedTuple):
+    nearest: Modes  # those reached from zero etas
+    best: Modes
+    ambiguous: int  # how many subjects have a second mode that could matter
+
+
+def every_mode(problem: Problem, x: Floats, *, thorough: bool = False) -> list[Modes]:
+    """Those reached from zero etas, then from each probe."""
+    before = problem.work
+    found = [problem.evaluate(x)]
+    work = max(problem.work - before, 1)
+    affordable = max(2, _WORK_PER_SUBJECT * max(len(found[0].points), 120) // work)
+    mean, factor = problem.prior(x)
+    deviations = np.linalg.norm(factor, axis=1)
+    probes = _probes(problem, thorough=thorough or problem.stranded(found[0]).size > 0)[:affordable]
+    return found + sharing.probe(problem, x, [mean + deviations * probe for probe in probes], work)
+
+
+def best_of(found: Iterable[Modes]) -> Modes:
+    """Each subject's best. Of two that are as good, the earlier stays."""
+    return reduce(lambda a, b: a.best_with(b, 0.005), found)
+
+
+def search_modes(problem: Problem, x: Floats) -> Found:
+    found = every_mode(problem, x)
+    best = best_of(found)
+    shares = np.array([modes.objectives for modes in found])
+    rivals = (shares > best.objectives + 0.02) & (shares < best.objectives + 12)
+    return Found(found[0], best, int(rivals.any(axis=0).sum()))
+
+
+def rough_modes(problem: Problem, x: Floats) -> Floats:
+    """Points to descend from, by a few probes. Zero etas alone leave a sample before the typical lag unexplained."""
+    mean, factor = problem.prior(x)
+    starts = (mean + np.linalg.norm(factor, axis=1) * probe for probe in (0, *_probes(problem, thorough=False)[-4:]))
+    return best_of(problem.evaluate(x, start, roughly=True) for start in starts).points
+
+
+def _probes(problem: Problem, *, thorough: bool) -> list[Floats]:
+    """Starts in standard deviations. Second modes come from absorption, and above all from delays."""
+    etas, model = problem.coordinates.etas, problem.binding.model
+    with_iiv = {eta.parameter for eta in etas if eta.level == "IIV"}
+
+    def axis(name: str) -> Floats:
+        return np.array([eta.parameter == name and (eta.level == "IIV" or name not in with_iiv) for eta in etas], float)
+
+    names = {eta.parameter for eta in etas}
+    statistics, system = problem.binding.statistics, problem.binding.system
+    dosed = {entry.compartment for entry in system.inputs} - {"CENTRAL"} | {"DEPOT"}
+    formulas = [flow.rate for flow in system.flows if flow.source in dosed]
+    formulas += [f for e in system.inputs for f in (e.lag, e.duration, e.rate, e.density, e.cumulative) if f]
+    used = {name for formula in formulas for name in statistics.inline(formula).names()}
+    absorption = [axis(name) for name in sorted(names) if {f"ETA_{name}", f"KAPPA_{name}"} & used][:3]
+    sharp = problem.has_corners or len(absorption) > 1
+    probes = [distance * a for a in absorption for distance in ((-2.5, -1, 1, 2.5) if sharp else (-2, 2))]
+    probes += [s * a + t * b for a, b in combinations(absorption, 2) for s, t in product((-1.5, 1.5), repeat=2)]
+    if thorough or (model.structure.peripherals and problem.is_small):
+        probes += [
+            distance * axis(name)
+            for name in sorted(names)
+            for distance in (-2, 2)
+            if thorough or name not in _DISPOSITION
+        ]
+    return list({probe.tobytes(): probe for probe in probes}.values())
