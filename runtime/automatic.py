@@ -9,8 +9,8 @@ import pandas as pd
 
 from mflc.compiler.statistics import OCCASION
 from mflc.grammar.statements import ROLES
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.columns import BLQ_FLAGS
-from mflc.runtime.data.design import Floats, design_of
 from mflc.runtime.data.study import Study
 
 _WEIGHTS = ("WT", "WGT", "BW", "WEIGHT", "BWT", "BODY_WT", "BODY_WEIGHT", "WTKG")
@@ -51,7 +51,7 @@ class Covariates:
 def covariate_columns(study: Study, taken: Collection[str] = ()) -> Covariates:
     """`taken` are the columns that have been given a role."""
     forms, left_out, rare = dict[str, str](), dict[str, str](), dict[str, dict[float, float]]()
-    subject, declared = design_of(study).subject, study.reading.covariates
+    subject, declared = study.design.subject, study.reading.covariates
     taken = {*taken, *study.reading.roles.values()}
     weights = (*(name for name in declared if declared[name] == "weight"), *_WEIGHTS)
     names = [name for name in study.columns if name not in (*ROLES, *taken) and name.isprintable()]
@@ -97,13 +97,13 @@ def covariate_columns(study: Study, taken: Collection[str] = ()) -> Covariates:
 
 def _common_levels(study: Study, column: Floats) -> Floats:
     """The effect of a level that only one or two subjects have is their etas under another name."""
-    subjects = pd.Series(design_of(study).subject).groupby(column).nunique()
+    subjects = pd.Series(study.design.subject).groupby(column).nunique()
     return np.asarray(subjects.index[subjects >= _FEWEST_SUBJECTS], float)
 
 
 def occasion_column(study: Study) -> str | None:
     """The first with an occasion's name in which several subjects are sampled on more than one, and none on many."""
-    design = design_of(study)
+    design = study.design
     for name in (name for name in _OCCASIONS if name in study.columns):
         column = pd.Series(study.columns[name])
         sampled = column[design.scored].groupby(design.subject[design.scored])
@@ -126,7 +126,7 @@ def _in_step(first: Floats, second: Floats) -> bool:
 
 def _labels_doses(study: Study, column: Floats) -> bool:
     """Whether the categories are the dose levels under other names."""
-    dosed = design_of(study).dosed
+    dosed = study.design.dosed
     pairs = pd.DataFrame({"level": column[dosed], "dose": study.records["amount"][dosed]}).dropna().drop_duplicates()
     return 1 < len(pairs) == pairs["level"].nunique() == pairs["dose"].nunique()
 
@@ -137,7 +137,7 @@ def _are_codes(values: Floats) -> bool:
 
 def _restates(study: Study, column: Floats) -> bool:
     """Whether a column is the subject's number, the dose, or follows the samples or the clock."""
-    design, records = design_of(study), study.records
+    design, records = study.design, study.records
     given = pd.Series(np.where(design.dosed, records["amount"], np.nan)).groupby(design.subject).ffill().to_numpy()
     known = ~np.isnan(column + given)
     if known.any() and np.allclose(column[known], given[known]):

@@ -10,7 +10,7 @@ from mflc.compiler.export.program import INPUT, cannot, dose_columns
 from mflc.compiler.graph import Graph
 from mflc.compiler.model import Input
 from mflc.compiler.system import System
-from mflc.runtime.data.design import Floats, Integers, Mask, design_of
+from mflc.runtime.arrays import Floats, Integers, Mask
 from mflc.runtime.data.study import Delivery, SteadyState
 from mflc.runtime.fitting.binding import Binding
 from mflc.runtime.fitting.observations import observation_columns
@@ -30,7 +30,7 @@ class Events:
     entry: Integers = field(init=False)  # by row: its input, or -1
 
     def __post_init__(self) -> None:
-        self.design = design_of(self.binding.study)
+        self.design = self.binding.study.design
         taken = self.binding.inputs[:, None] >> np.arange(len(self.system.inputs)) & 1
         self.record, place = np.nonzero(np.column_stack([~taken.any(axis=1), taken]))
         self.entry = place - 1

@@ -42,8 +42,8 @@ from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.grammar.formula import Formula, Name
 from mflc.grammar.statements import DISCRETE
+from mflc.runtime.arrays import Floats, Mask
 from mflc.runtime.data.columns import BLQ_FLAGS, EVENT_COLUMNS
-from mflc.runtime.data.design import Floats, Mask, design_of
 from mflc.runtime.data.study import Study
 from mflc.runtime.export_data import Events, is_shaped
 from mflc.runtime.fitting.binding import Binding, bind
@@ -158,7 +158,7 @@ def _formulas(binding: Binding) -> tuple[System, Statistics, dict[str, Floats]]:
     system = system_of(model).rewritten(lambda formula: rewrite(formula, rule))
     statistics = rewrite_statistics(statistics_of(model, covariates), rule)
     if model.iov.etas:  # counted within each subject, as the estimator does
-        occasions = pd.Series(columns.values[OCCASION_COLUMN]).groupby(design_of(binding.study).subject)
+        occasions = pd.Series(columns.values[OCCASION_COLUMN]).groupby(binding.study.design.subject)
         columns.values[OCCASION] = occasions.transform(lambda own: pd.factorize(own)[0] + 1).to_numpy(float)
     return system, statistics, columns.values
 
@@ -183,7 +183,7 @@ def _values(binding: Binding, statistics: Statistics) -> dict[str, float]:
 def _blank_samples(binding: Binding, values: Mapping[str, float], warnings: list[Diagnostic], target: str) -> Mask:
     """Samples before any drug, where the error vanishes: a constant in mflc's OFV, and a division by zero elsewhere."""
     model, study, statistics = binding.model, binding.study, binding.statistics
-    design = design_of(study)
+    design = study.design
     blank: Mask = np.zeros(len(study.records), bool)
     variance, logarithmic = statistics.inline(statistics.variance), model.error.form == "LTBS"
 

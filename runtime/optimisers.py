@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Array = NDArray[np.float64]
+from mflc.runtime.arrays import Floats
+
 SIZES = {"PSO": 40, "QPSO": 40, "GA": 50, "DE": 80}
 SMALLEST = 5  # DE draws three members besides the one it replaces
 
@@ -45,7 +46,7 @@ class Optimiser:
         if not (self.lower.size and np.all(self.lower <= self.upper) and np.isfinite(self.upper - self.lower).all()):
             raise ValueError("an optimiser needs finite bounds, the lower ones first")
         self.generations, self.generation = generations, 0
-        self.best: Array = (self.lower + self.upper) / 2
+        self.best: Floats = (self.lower + self.upper) / 2
         self.value = np.inf
         random = np.random.default_rng([seed, 1])
         strata = np.tile(np.arange(self.size), (self.lower.size, 1))
@@ -55,7 +56,7 @@ class Optimiser:
             start[: len(given)] = given
         self._rule = _Quantum(start, random) if self.method == "QPSO" else _Library(self.method, start, seed, options)
 
-    def ask(self) -> Array:
+    def ask(self) -> Floats:
         progress = min(1.0, (self.generation - 1) / max(1, self.generations - 2))
         self._asked = np.clip(self._rule.ask(progress), 0, 1)
         return self._placed(self._asked)
@@ -73,27 +74,27 @@ class Optimiser:
         self._rule.tell(self._asked if positions is None else self._unit(placed), scores)
         self.generation += 1
 
-    def members(self) -> tuple[Array, Array]:
+    def members(self) -> tuple[Floats, Floats]:
         """The positions and values that are remembered: each particle's best, or the survivors."""
         positions, values = self._rule.members()
         return self._placed(positions), values
 
-    def minimise(self, objective: Callable[[Array], ArrayLike]) -> Array:
+    def minimise(self, objective: Callable[[Floats], ArrayLike]) -> Floats:
         """Runs the generations that are left, with an objective that takes a whole one."""
         while self.generation < self.generations:
             self.tell(objective(self.ask()))
         return self.best
 
-    def _placed(self, unit: Array) -> Array:
+    def _placed(self, unit: Floats) -> Floats:
         return np.asarray(np.clip(self.lower + unit * (self.upper - self.lower), self.lower, self.upper))
 
-    def _unit(self, positions: ArrayLike) -> Array:
+    def _unit(self, positions: ArrayLike) -> Floats:
         width = np.where(self.upper > self.lower, self.upper - self.lower, 1.0)
         return np.asarray(np.clip((np.asarray(positions, dtype=float) - self.lower) / width, 0, 1))
 
 
 class _Library:
-    def __init__(self, method: str, start: Array, seed: int, options: dict[str, Any]) -> None:
+    def __init__(self, method: str, start: Floats, seed: int, options: dict[str, Any]) -> None:
         from pymoo.config import Config
 
         Config.warnings["not_compiled"] = False  # it would be printed among the results
@@ -118,28 +119,28 @@ class _Library:
         self.algorithm = Algorithm(pop_size=len(start), sampling=start, **defaults | options)
         self.algorithm.setup(Problem(n_var=start.shape[1], xl=0.0, xu=1.0), seed=seed, termination=NoTermination())
 
-    def ask(self, progress: float) -> Array:
+    def ask(self, progress: float) -> Floats:
         if self.scheduled:
             self.algorithm.w = 0.9 - 0.5 * progress
         self.asked = self.algorithm.ask()
         return np.array(self.asked.get("X"), dtype=float)
 
-    def tell(self, positions: Array, values: Array) -> None:
+    def tell(self, positions: Floats, values: Floats) -> None:
         self.asked.set("X", positions, "F", values[:, None])
         self.algorithm.tell(infills=self.asked)
 
-    def members(self) -> tuple[Array, Array]:
+    def members(self) -> tuple[Floats, Floats]:
         return self.algorithm.pop.get("X"), self.algorithm.pop.get("F")[:, 0]
 
 
 class _Quantum:
     """x = p ± α |mean of the particles' bests - x| log(1/u), with p between the particle's best and the swarm's."""
 
-    def __init__(self, start: Array, random: np.random.Generator) -> None:
+    def __init__(self, start: Floats, random: np.random.Generator) -> None:
         self.random, self.positions, self.bests = random, start, start.copy()
         self.values = np.full(len(start), np.inf)
 
-    def ask(self, progress: float) -> Array:
+    def ask(self, progress: float) -> Floats:
         if progress < 0:
             return self.positions
         share = self.random.random(self.bests.shape)
@@ -147,9 +148,9 @@ class _Quantum:
         reach = (1.4 - progress) * np.abs(self.bests.mean(axis=0) - self.positions)
         return np.asarray(attractor + reach * self.random.laplace(size=reach.shape))
 
-    def tell(self, positions: Array, values: Array) -> None:
+    def tell(self, positions: Floats, values: Floats) -> None:
         better = values <= self.values
         self.positions, self.bests[better], self.values[better] = positions, positions[better], values[better]
 
-    def members(self) -> tuple[Array, Array]:
+    def members(self) -> tuple[Floats, Floats]:
         return self.bests, self.values.copy()

@@ -17,7 +17,6 @@ from mflc.grammar.formula import Formula, Name, Number, Text, apply
 from mflc.grammar.tree import positional
 from mflc.runtime.automatic import covariate_columns, occasion_column
 from mflc.runtime.data.dataset import read_study
-from mflc.runtime.data.design import design_of
 from mflc.runtime.data.study import Delivery, Study
 
 _NEEDS_ADDITIVE = "# Some samples precede any drug or are not positive, which needs an additive part."
@@ -44,7 +43,7 @@ def default_spec(data: Path | pd.DataFrame, route: str | None) -> str:
     """The whole default search. It has no DATA statement."""
     study, reading = _study(data, {}, asked="write a spec with COLUMN(LOG_DV = DV) if they are; mflc init helps")
     route, reason = (route.upper(), "") if route else route_of(study)
-    design, records = design_of(study), study.records
+    design, records = study.design, study.records
     early = design.scored & (records["time"] <= 0)
     if early.any() and design.undosed[early].all() and not records["dv"][early].any():
         reading += ["# Samples of 0 before any drug say nothing of the model.", "FILTER(EVID != 0 OR TIME > 0)"]
@@ -112,7 +111,7 @@ def _selection(study: Study) -> list[str]:
 
 
 def route_of(study: Study) -> tuple[str, str]:
-    design, records = design_of(study), study.records
+    design, records = study.design, study.records
     doses = records[design.dosed]
     infused, targets = np.isin(doses["delivery"], (Delivery.INFUSION, Delivery.CONSTANT_INFUSION)), set(doses["cmt"])
     if targets == {1, 2} and not infused[doses["cmt"] == 1].any():
@@ -128,7 +127,7 @@ def route_of(study: Study) -> tuple[str, str]:
 
 def _rises(study: Study) -> bool:
     """After an IV bolus the concentration can only fall. Compares the first two samples after each dose."""
-    design, records = design_of(study), study.records
+    design, records = study.design, study.records
     rows = np.flatnonzero(design.scored & (design.time_after_dose > 0))
     given = np.round(records["time"] - design.time_after_dose, 6)[rows]
     same = (np.diff(given) == 0) & (np.diff(design.period[rows]) == 0)
@@ -142,7 +141,7 @@ def _rises(study: Study) -> bool:
 
 
 def _structure(study: Study, route: str, *, always_rich: bool = False) -> Iterator[str]:
-    records, design = study.records, design_of(study)
+    records, design = study.records, study.design
     oral = design.dosed & (route != "IV") & ((records["cmt"] <= 1) | (route == "ORAL"))
     rich = always_rich or study.n_observations >= 4 * study.n_subjects
     yield "# Each list is searched. `mflc expand` shows the candidates."
@@ -172,7 +171,7 @@ def _censoring(study: Study) -> list[str]:
 
 
 def _needs_additive(study: Study) -> bool:
-    design, records = design_of(study), study.records
+    design, records = study.design, study.records
     return bool((design.scored & ~records["censored"] & (design.undosed | (records["dv"] <= 0))).any())
 
 
@@ -226,7 +225,7 @@ def _searched_covariates(study: Study) -> Iterator[str]:
         if (zero := study.columns[found.weight] == 0).any():
             message, place = f"{found.weight} is 0, which no body weight is", study.span(int(zero.argmax()))
             refuse("covariate-sign", message, place, "write . for a missing value")
-        typical = float(pd.Series(study.columns[found.weight]).groupby(design_of(study).subject).median().median())
+        typical = float(pd.Series(study.columns[found.weight]).groupby(study.design.subject).median().median())
         yield f"ALLOMETRY?({found.weight}, {positional(70 if 50 <= typical <= 100 else float(f'{typical:.2g}'))})"
     for form in ("POW", "EXP", "CAT"):
         if names := [label(name) for name in found.forms if found.forms[name] == form]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mflc.reporting.parts import Spec
-from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.arrays import Floats, Integers
 
 INK, GREY, BLUE, RED, PALE = "#28323c", "#7b8794", "#2166ac", "#c8431f", "#a9c7e4"
 PALETTE = [BLUE, RED, "#1b8a5a", "#8e5aa8", "#b8860b", "#17919e", "#c2558f", GREY]

@@ -17,7 +17,7 @@ from mflc.reporting.charts import BLUE, axis, layer, line
 from mflc.reporting.parts import Block, Plot, Spec, Table, Text, number
 from mflc.reporting.subject import Subject
 from mflc.reporting.words import listed
-from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.data.table import spell
 
 _MOST_SUBJECTS, _MOST_PAIRS, _MOST_RELATIONS, _MOST_LEVELS = 400, 8, 16, 12

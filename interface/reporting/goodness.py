@@ -11,7 +11,7 @@ from mflc.reporting import charts
 from mflc.reporting.charts import BLUE, GREY, INK, axis, layer, line
 from mflc.reporting.parts import Block, Plot, Spec, Table, Text, number
 from mflc.reporting.subject import Subject
-from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.evaluation.curves import course_numbers
 
 _MOST_POINTS = 1500  # in a panel, shared among the outputs

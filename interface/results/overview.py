@@ -7,8 +7,8 @@ from mflc.api.scaffold import route_of
 from mflc.compiler.model import DataRules
 from mflc.grammar.diagnostic import MflError
 from mflc.results.findings import Covariate, DataSummary, Rows
+from mflc.runtime.arrays import Floats
 from mflc.runtime.automatic import covariate_columns
-from mflc.runtime.data.design import Floats, design_of
 from mflc.runtime.data.study import Delivery, Study
 from mflc.runtime.data.table import spell
 
@@ -26,7 +26,7 @@ _KINDS = {
 
 
 def overview(study: Study, rules: DataRules, route: str | None) -> DataSummary:
-    design, reading = design_of(study), study.reading
+    design, reading = study.design, study.reading
     doses, samples = study.records[design.dosed], study.records[design.scored]
     kinds = {name: doses["delivery"] == kind for kind, name in _KINDS.items()}
     kinds |= {"with ADDL": doses["repeats"] > 0, "with SS": doses["steady"] > 0, "after a reset": doses["reset"]}
@@ -89,7 +89,7 @@ def _extent(values: Floats) -> tuple[float, float]:
 
 def _covariate(study: Study, name: str, categorical: bool) -> Covariate:
     column = pd.Series(study.columns[name])
-    subjects = column.groupby(design_of(study).subject)
+    subjects = column.groupby(study.design.subject)
     changes, gaps = bool((subjects.max() > subjects.min()).any()), int((subjects.count() == 0).sum())
     if categorical:
         levels = study.levels.get(name) or tuple(map(spell, sorted(column.dropna().unique().tolist())))

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from mflc.compiler.model import DataRules
 from mflc.grammar.diagnostic import count
+from mflc.runtime.arrays import Floats, Integers, Mask
 from mflc.runtime.data.columns import BLQ_FLAGS, TYPED_BLQ, is_typed_blq, zero_filled
-from mflc.runtime.data.table import Floats, Integers, Mask, Table
+from mflc.runtime.data.table import Table
 
 _EFFECTS = {
     "M1": "dropped",

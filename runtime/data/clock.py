@@ -8,7 +8,8 @@ from datetime import date, datetime
 import numpy as np
 import pandas as pd
 
-from mflc.runtime.data.table import Column, Floats, Integers, Mask, Table
+from mflc.runtime.arrays import Floats, Integers, Mask
+from mflc.runtime.data.table import Column, Table
 
 CLOCKED = "clock times are read as hours since each subject's first row"
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from mflc.compiler.model import DataRules
 from mflc.grammar.formula import COMPARISONS, Apply, Formula, Name, Number, Text
+from mflc.runtime.arrays import Floats, Mask
 from mflc.runtime.data.clock import Clock
-from mflc.runtime.data.table import MISSING, Column, Floats, Mask, Table, column_name
+from mflc.runtime.data.table import MISSING, Column, Table, column_name
 
 BLQ_FLAGS = ("BLQ", "CENS", "BQL", "BLOQ")
 EVENT_COLUMNS = ("ID", "TIME", "AMT", "RATE", "II", "ADDL", "SS", "EVID", "MDV", "CMT", "ADMID")

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mflc.compiler.model import DataRules
+from mflc.runtime.arrays import Floats, Integers, Mask
 from mflc.runtime.data.blq import apply_blq, marked_blq, restore_blq
 from mflc.runtime.data.clock import CLOCKED
 from mflc.runtime.data.columns import (
@@ -25,7 +26,7 @@ from mflc.runtime.data.columns import (
 )
 from mflc.runtime.data.dialects import MONOLIX_NAMES, STATE_IT, compartments, implied_roles, translate
 from mflc.runtime.data.study import RECORD, Delivery, Reading, SteadyState, Study
-from mflc.runtime.data.table import COMMENTED, Column, Floats, Integers, Mask, Table, column_name
+from mflc.runtime.data.table import COMMENTED, Column, Table, column_name
 from mflc.runtime.formats.datainfo import DataInfo, describe, find_datainfo
 from mflc.runtime.formats.files import read_file
 from mflc.runtime.formats.frames import read_frame

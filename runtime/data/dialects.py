@@ -7,9 +7,10 @@ import pandas as pd
 
 from mflc.compiler.model import DataRules
 from mflc.grammar.diagnostic import Diagnostic
+from mflc.runtime.arrays import Floats, Integers, Mask
 from mflc.runtime.data.columns import BLQ_FLAGS, EVENT_COLUMNS, event_ids, zero_filled
 from mflc.runtime.data.study import BY_DURATION
-from mflc.runtime.data.table import Floats, Integers, Mask, Table
+from mflc.runtime.data.table import Table
 
 MONOLIX_NAMES = {
     "DV": ("Y", "OBSERVATION"),

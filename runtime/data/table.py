@@ -12,10 +12,7 @@ from numpy.typing import NDArray
 
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, MflError, Span, count, ranges
-
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+from mflc.runtime.arrays import Floats, Integers, Mask
 
 MAX_ROWS = 2_000_000
 MAX_CELLS = 100_000_000

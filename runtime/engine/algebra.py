@@ -2,8 +2,8 @@
 
 import math
 
+from mflc.runtime.arrays import Floats
 from mflc.runtime.engine.extension import compiled
-from mflc.runtime.engine.machine import Floats
 
 
 @compiled

@@ -16,7 +16,8 @@ from numba import extending, types
 from numba.core import cgutils, registry
 from numba.core.typing import templates
 
-from mflc.runtime.engine.machine import LAYOUT, Floats, Integers, Machine
+from mflc.runtime.arrays import Floats, Integers
+from mflc.runtime.engine.machine import LAYOUT, Machine
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _WORD, _DOUBLE = ir.IntType(64), ir.DoubleType()

@@ -4,10 +4,8 @@ import ctypes
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
+from mflc.runtime.arrays import Floats, Integers
 
 # Registers at fixed places. The variables follow: all etas, then the thetas that need directions of their own.
 ZERO, STEP, CLOCK, TOTAL, CARRY, SPREAD, GAP, CORNER = range(8)

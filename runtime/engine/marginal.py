@@ -6,11 +6,12 @@ With A half the Hessian of ℓ and A v = ∂log|H|/∂η, any parameter has dL/d
 import math
 
 from mflc.compiler.kernels import abi
+from mflc.runtime.arrays import Floats
 from mflc.runtime.engine.algebra import back_substitute, dot, invert, solve
 from mflc.runtime.engine.events import likelihood, observation
 from mflc.runtime.engine.extension import compiled
 from mflc.runtime.engine.jets import along, first, second
-from mflc.runtime.engine.machine import TOTAL, VARIABLES, Floats, Machine
+from mflc.runtime.engine.machine import TOTAL, VARIABLES, Machine
 from mflc.runtime.engine.mode import find_mode, fisher, prior
 
 _TRUSTED = 2.0  # how far Laplace's log|A| may lie from FOCE's log|H|

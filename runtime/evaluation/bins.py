@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mflc.grammar.arguments import refuse
-from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.evaluation.population import Population
 
 Bins = int | Sequence[float] | None

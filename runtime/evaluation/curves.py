@@ -11,7 +11,7 @@ import pandas as pd
 from mflc.compiler.statistics import OCCASION, TIME_AFTER_DOSE
 from mflc.grammar.arguments import refuse
 from mflc.grammar.formula import Formula
-from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.data.study import SteadyState, Study
 from mflc.runtime.engine.machine import TIME
 from mflc.runtime.evaluation.population import OUTPUTS, Population

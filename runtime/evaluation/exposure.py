@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mflc.grammar.arguments import refuse
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.evaluation.curves import Pieces, cut, dosing_intervals, probe, skeleton, with_probes
 from mflc.runtime.evaluation.population import Population
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mflc.compiler.outputs import OUTPUT, of_output
 from mflc.compiler.statistics import CORRELATION_HALF_LIFE, OCCASION, PREDICTION, TIME_AFTER_DOSE, eta_name
 from mflc.grammar.formula import Formula, Name
-from mflc.runtime.data.design import Floats, Integers, Mask, design_of
+from mflc.runtime.arrays import Floats, Integers, Mask
 from mflc.runtime.data.study import Study
 from mflc.runtime.fitting.binding import Binding, bind
 from mflc.runtime.fitting.covariates import calculate
@@ -31,7 +31,7 @@ class Population:
 
     def __init__(self, binding: Binding, values: Mapping[str, float]) -> None:
         self.binding, self.values, self.problem = binding, values, Problem(binding)
-        self.model, self.study, self.design = binding.model, binding.study, design_of(binding.study)
+        self.model, self.study, self.design = binding.model, binding.study, binding.study.design
         self.problem.anchor(values)
         self.x = self.problem.coordinates.encode(values)
         self.shifts, self.factor = self.problem.prior(self.x)

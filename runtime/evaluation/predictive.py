@@ -10,7 +10,7 @@ import pandas as pd
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.evaluation.bins import Bins, edges, strata
 from mflc.runtime.evaluation.precision import check_level
 from mflc.runtime.evaluation.replicates import Replicates

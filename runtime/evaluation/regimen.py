@@ -16,9 +16,9 @@ from mflc.compiler.system import system_of
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.grammar.formula import Formula
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.columns import EVENT_COLUMNS, category_key
 from mflc.runtime.data.dataset import read_study
-from mflc.runtime.data.design import Floats, design_of
 from mflc.runtime.data.study import BY_DURATION, Delivery, Study
 from mflc.runtime.data.table import MAX_ROWS
 
@@ -117,7 +117,7 @@ def study_of(
 
 def _unlike_infusions(source: Study, cmt: int) -> tuple[Diagnostic, ...]:
     """A warning for a bolus into an input that the study only infused."""
-    doses = source.records[design_of(source).dosed & (source.records["cmt"] == cmt)]
+    doses = source.records[source.design.dosed & (source.records["cmt"] == cmt)]
     if not len(doses) or (doses["delivery"] != Delivery.INFUSION).any():
         return ()
     message = "the study's doses were infused, but this regimen has no infusion time, and a bolus peaks higher"
@@ -137,7 +137,7 @@ def _times(regimen: Regimen, source: Study | None) -> Floats:
         return np.round(regimen.interval * steps, 13 - math.ceil(math.log10(regimen.interval * regimen.doses)))
     if source is None:
         refuse("regimen", "a single dose needs times, since there is no study to take them from", None)
-    return np.linspace(0, design_of(source).sampling_times[-1], _POINTS)
+    return np.linspace(0, source.design.sampling_times[-1], _POINTS)
 
 
 def _route(regimen: Regimen, model: Model, source: Study | None) -> int:
@@ -147,7 +147,7 @@ def _route(regimen: Regimen, model: Model, source: Study | None) -> int:
         refuse(
             "regimen", f"the model has several inputs, so give cmt: {' or '.join(sorted(map(str, routes)))}", None, hint
         )
-    usual = int(source.records["cmt"][design_of(source).dosed][0]) if source else 0
+    usual = int(source.records["cmt"][source.design.dosed][0]) if source else 0
     if regimen.cmt is not None and not routes and regimen.cmt not in (usual, 1):
         refuse("regimen", f"the model has one input, ROUTE({model.route}), so cmt cannot choose another", None)
     if regimen.infusion and model.route == "ORAL" and not routes and not (source and source.records["rate"].any()):
@@ -191,7 +191,7 @@ def _covariates(
             why = "would be the study's, not the regimen's" if source and name in source.columns else "has no value"
             refuse("regimen", f"the model uses {name}, which {why}", None, f"give it one, as in {name}=1")
         else:
-            design = design_of(source)
+            design = source.design
             rows = design.scored if name in ("CMT", "DVID") else np.ones(len(design.scored), bool)
             first = pd.Series(source.columns[name][rows]).groupby(design.subject[rows]).first()
             observed = np.unique(design.subject[design.scored])

@@ -9,7 +9,7 @@ import numpy as np
 
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.runtime.data.design import Floats, Integers, Mask
+from mflc.runtime.arrays import Floats, Integers, Mask
 from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.evaluation.simulation import draw, with_every_sample

@@ -15,7 +15,7 @@ from mflc.compiler.summary import features_of, summary
 from mflc.compiler.writer import write
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import MflError, suggest
-from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.fitting import estimation

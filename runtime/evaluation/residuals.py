@@ -9,7 +9,7 @@ import pandas as pd
 from mflc.compiler.outputs import of_output
 from mflc.compiler.statistics import OCCASION, eta_name, variance_name
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.fitting.outputs import output_column

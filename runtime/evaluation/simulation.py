@@ -13,8 +13,8 @@ from mflc.compiler.statistics import OCCASION, TIME_AFTER_DOSE, columns_used
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, MflError
 from mflc.grammar.statements import DISCRETE
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.columns import EVENT_COLUMNS
-from mflc.runtime.data.design import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.fitting.binding import Binding, bind

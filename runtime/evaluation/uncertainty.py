@@ -10,7 +10,7 @@ import numpy as np
 
 from mflc.compiler.families import BASELINE
 from mflc.grammar.arguments import refuse
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.engine.machine import VARIANCE
 from mflc.runtime.fitting.estimation import at_stated_values, is_sampled

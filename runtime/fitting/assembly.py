@@ -15,7 +15,7 @@ from mflc.compiler.statistics import CORRELATION_HALF_LIFE, OCCASION, PREDICTION
 from mflc.compiler.system import builtin_parameters, shape_names
 from mflc.grammar.formula import Formula, Name
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.data.design import Floats, Integers, design_of
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.data.study import Delivery, SteadyState
 from mflc.runtime.engine import machine as at
 from mflc.runtime.engine.machine import Machine
@@ -45,7 +45,7 @@ def assemble(binding: Binding, *, integrate: bool = False) -> Assembly:
 class _Assembler:
     def __init__(self, binding: Binding) -> None:
         self.binding, self.model, self.system = binding, binding.model, binding.system
-        study, design = binding.study, design_of(binding.study)
+        study, design = binding.study, binding.study.design
         self.records, self.first = study.records.compress(design.needed), design.first[design.needed]
         self.subjects = design.subject[design.needed][self.first]
         self.starts = np.append(np.flatnonzero(self.first), len(self.records))

@@ -28,8 +28,8 @@ from mflc.compiler.statistics import (
 from mflc.compiler.system import AGE, ORAL_CMT, System, system_of
 from mflc.grammar.diagnostic import Diagnostic, MflError, Span
 from mflc.grammar.formula import Name
-from mflc.runtime.data.design import Design, Floats, Integers, Mask, design_of
-from mflc.runtime.data.study import BY_DURATION, Delivery, SteadyState, Study
+from mflc.runtime.arrays import Floats, Integers, Mask
+from mflc.runtime.data.study import BY_DURATION, Delivery, Design, SteadyState, Study
 from mflc.runtime.fitting.covariates import Columns
 from mflc.runtime.fitting.outputs import check_outcomes, check_outputs, output_column, output_designs
 
@@ -179,7 +179,7 @@ def _check_settings(model: Model, statistics: Statistics, columns: Columns) -> N
 
 
 def _assign_doses(model: Model, system: System, columns: Columns) -> Integers:
-    records, design = columns.study.records, design_of(columns.study)
+    records, design = columns.study.records, columns.study.design
     dosed, delivery = design.dosed, records["delivery"]
 
     def refuse(rows: Mask, code: str, message: str, hint: str) -> None:
@@ -265,7 +265,7 @@ def _check_occasions(model: Model, columns: Columns) -> None:
 
 
 def _most_occasions(columns: Columns) -> int:
-    pairs = pd.DataFrame({"subject": design_of(columns.study).subject, "occasion": columns.values[OCCASION]})
+    pairs = pd.DataFrame({"subject": columns.study.design.subject, "occasion": columns.values[OCCASION]})
     return int(pairs.drop_duplicates()["subject"].value_counts().max())
 
 
@@ -306,14 +306,14 @@ def _check_observations(
 
 
 def _before_doses(study: Study) -> Mask:
-    design = design_of(study)
+    design = study.design
     before: Mask = np.maximum.accumulate(np.where(design.dosed, design.period, 0)) != design.period
     return before
 
 
 def _at_peaks(study: Study, system: System, inputs: Integers) -> Mask:
     """The records that follow a bolus into the central compartment at the same time."""
-    design, records = design_of(study), study.records
+    design, records = study.design, study.records
     direct = sum(
         1 << k
         for k, i in enumerate(system.inputs[:_MAX_INPUTS])

@@ -10,7 +10,7 @@ from mflc.compiler.model import Model, Theta
 from mflc.compiler.outputs import of_output
 from mflc.compiler.statistics import Statistics, random_effects, variance_name
 from mflc.grammar.diagnostic import Diagnostic, MflError
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.engine.machine import LINEAR, LOG, LOGIT, SMALLEST_SD, VARIANCE
 
 Values = Mapping[str, float]

@@ -9,8 +9,8 @@ import pandas as pd
 from mflc.compiler.statistics import TIME_AFTER_DOSE, Covariate, Level
 from mflc.grammar.diagnostic import Diagnostic, Span
 from mflc.grammar.formula import Apply, Formula, Name, Number, Text
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.columns import OPERATIONS, category_key
-from mflc.runtime.data.design import Floats, design_of
 from mflc.runtime.data.study import Study
 
 MAX_LEVELS = 50
@@ -34,7 +34,7 @@ class Columns:
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
     def add(self, name: str, reference: Level | None, *, categorical: bool) -> Covariate:
-        study, design = self.study, design_of(self.study)
+        study, design = self.study, self.study.design
         column = (
             design.time_after_dose if name == TIME_AFTER_DOSE and name not in study.columns else study.columns[name]
         )
@@ -111,7 +111,7 @@ class Columns:
 
     def _filled(self, name: str, column: Floats, centre: float, reference: Level) -> Floats:
         """A gap takes the subject's value before it, else after it, else the reference."""
-        subject = design_of(self.study).subject
+        subject = self.study.design.subject
         filled = pd.Series(column).groupby(subject).ffill().groupby(subject).bfill().to_numpy()
         shown = reference if isinstance(reference, str) else f"{reference:g}"
         for rows, remedy in (

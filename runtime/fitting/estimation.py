@@ -15,7 +15,7 @@ from mflc.compiler.statistics import bare_statistics, random_class, variance_nam
 from mflc.compiler.system import system_of
 from mflc.grammar.diagnostic import Diagnostic, MflError
 from mflc.grammar.formula import Name
-from mflc.runtime.data.design import Floats, design_of
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.engine import driver
 from mflc.runtime.engine import machine as at
@@ -205,7 +205,7 @@ def predict(model: Model, study: Study, etas: Mapping[str, Floats] | None = None
     predictions = problem.predict(x, problem.points_of(x, etas or {}))
     if not np.isfinite(predictions).all():
         record = int(np.flatnonzero(study.records["scored"])[np.isfinite(predictions).argmin()])
-        message = f"the model has no solution for ID {study.ids[design_of(study).subject[record]]} at these values"
+        message = f"the model has no solution for ID {study.ids[study.design.subject[record]]} at these values"
         raise MflError([Diagnostic("no-solution", message, study.span(record), _NO_SOLUTION)])
     return predictions
 

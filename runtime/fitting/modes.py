@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.fitting.problem import Modes, Problem
 from mflc.runtime.work import sharing
 

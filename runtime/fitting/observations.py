@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from mflc.compiler.model import ErrorModel, Model
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.columns import OPERATIONS
-from mflc.runtime.data.design import Design, Floats
-from mflc.runtime.data.study import Study
+from mflc.runtime.data.study import Design, Study
 from mflc.runtime.fitting.outputs import output_designs, with_error
 
 _OWN_COLUMNS = ("LTBS", "POISSON", "BINARY")

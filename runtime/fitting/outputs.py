@@ -6,8 +6,8 @@ from mflc.compiler.model import Model
 from mflc.compiler.outputs import OUTPUT
 from mflc.compiler.statistics import columns_used
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.data.design import Design, Floats, Mask, design_of
-from mflc.runtime.data.study import Study
+from mflc.runtime.arrays import Floats, Mask
+from mflc.runtime.data.study import Design, Study
 from mflc.runtime.fitting.covariates import Columns
 
 
@@ -21,7 +21,7 @@ def output_column(model: Model, study: Study) -> Floats:
 
 def output_designs(model: Model, study: Study) -> dict[int, Design]:
     """By DVID, the design in which only that output's samples count."""
-    design = design_of(study)
+    design = study.design
     if not model.other_errors:
         return {1: design}
     outputs = output_column(model, study)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mflc.compiler.kernels import abi
 from mflc.compiler.statistics import OCCASION, eta_name, level_label
-from mflc.runtime.data.design import Floats, Integers, design_of
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.engine import driver
 from mflc.runtime.engine import machine as at
 from mflc.runtime.fitting.assembly import assemble
@@ -127,7 +127,7 @@ class Problem:
         """The subjects with no finite likelihood, or with drug in a sample for which next to none is predicted."""
         m = self.machine
         samples = np.add.reduceat(m.events[:, at.LIKELIHOOD] > 0, m.starts[:-1], dtype=int)
-        unit = 2 * math.log(design_of(self.binding.study).level) * (self.binding.model.error.form != "LTBS")
+        unit = 2 * math.log(self.binding.study.design.level) * (self.binding.model.error.form != "LTBS")
         return np.flatnonzero(~(modes.objectives < (_ABSURD + unit) * samples))
 
     def largest_error(self, solution: Solution) -> float:

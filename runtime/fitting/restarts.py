@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mflc.compiler.model import Model
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.engine import machine as at
 from mflc.runtime.fitting.coordinates import Values
 from mflc.runtime.fitting.initial import default_values, typical_value, values_from_data

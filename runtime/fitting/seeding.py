@@ -12,7 +12,7 @@ from mflc.compiler.families import FAMILY_PARAMETERS
 from mflc.compiler.model import Model
 from mflc.compiler.outputs import response_outputs
 from mflc.compiler.statistics import eta_name
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.fitting.binding import Binding
 from mflc.runtime.fitting.coordinates import Values

@@ -16,7 +16,7 @@ from mflc.compiler.model import Definitions, Model, Setting
 from mflc.compiler.statistics import CORRELATION_HALF_LIFE
 from mflc.compiler.system import system_of
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.data.design import Floats, Integers, design_of
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.data.study import Study
 from mflc.runtime.fitting.binding import Binding
 from mflc.runtime.fitting.result import Estimate
@@ -90,7 +90,7 @@ class StandardForm:
 
     def _shifts(self) -> tuple[Floats, float]:
         """What DV's unit adds to each subject's OFV, and to the whole."""
-        each, counts = 2 * math.log(10) * (self.powers[2] if self.powers else 0), design_of(self.study).measured_counts
+        each, counts = 2 * math.log(10) * (self.powers[2] if self.powers else 0), self.study.design.measured_counts
         return each * counts.astype(float), _on_grid(each * int(counts.sum()))
 
 
@@ -101,7 +101,7 @@ def standard_form(model: Model, study: Study) -> StandardForm:
     known, converts = _forms.setdefault(study, {}), _has_known_dimensions(model)
     if converts not in known:
         converted, powers = _converted(study) if converts else (study, None)
-        order = design_of(converted).order
+        order = converted.design.order
         known[converts] = StandardForm(*of_subjects(converted, order), order, powers)
     return known[converts]
 
@@ -137,7 +137,7 @@ def _has_known_dimensions(model: Model) -> bool:
 
 
 def _converted(study: Study) -> tuple[Study, tuple[int, int, int]]:
-    design, records = design_of(study), study.records.copy()
+    design, records = study.design, study.records.copy()
     typical = design.sampling_times[len(design.sampling_times) // 2]
     sizes = typical, records["amount"].max() or records["rate"].max() * typical or 1.0, design.level
     time, dose, level = (min(max(round(math.log10(size)), -90), 90) for size in sizes)

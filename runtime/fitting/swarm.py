@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from mflc.compiler.model import Swarm
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.engine import machine as at
 from mflc.runtime.fitting.coordinates import Values
 from mflc.runtime.fitting.initial import default_values, values_from_data

@@ -10,7 +10,7 @@ from mflc.compiler.kernels.requests import FormulaRequest, Kernel, kernels_for
 from mflc.compiler.model import Input
 from mflc.compiler.system import shape_names
 from mflc.grammar.formula import Formula, Name, Number
-from mflc.runtime.data.design import Integers
+from mflc.runtime.arrays import Integers
 from mflc.runtime.data.study import Delivery
 from mflc.runtime.engine import machine as at
 

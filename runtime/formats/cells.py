@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mflc.runtime.data.table import MISSING, Column, Integers, Table, column_name, word
+from mflc.runtime.arrays import Integers
+from mflc.runtime.data.table import MISSING, Column, Table, column_name, word
 
 NUMBER = re.compile(r"[+-]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:[EDed][+-]?\d+)?|(?i:INF(?:INITY)?))", re.A)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 or 1.234: a fraction, or a thousand and more

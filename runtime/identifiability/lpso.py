@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from mflc.compiler.model import Model
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.fitting.coordinates import Values
 from mflc.runtime.fitting.initial import default_values, values_from_data

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import approx_fprime, minimize
 
 from mflc.grammar.diagnostic import MflError
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.fitting.coordinates import Values
 from mflc.runtime.fitting.modes import search_modes

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 
 from mflc.compiler.model import Model, Setting
 from mflc.compiler.writer import write
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.fitting.binding import bind
 from mflc.runtime.fitting.coordinates import Values

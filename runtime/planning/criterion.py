@@ -10,7 +10,7 @@ from mflc.compiler.model import Model
 from mflc.compiler.writer import write
 from mflc.grammar.arguments import refuse
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.fitting.binding import bind

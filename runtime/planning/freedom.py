@@ -10,8 +10,8 @@ import numpy as np
 
 from mflc.compiler.statistics import CATEGORICAL, TIME_AFTER_DOSE, covariate_effects
 from mflc.grammar.arguments import refuse
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.data.columns import EVENT_COLUMNS
-from mflc.runtime.data.design import Floats, Integers, design_of
 from mflc.runtime.data.study import Delivery
 from mflc.runtime.fitting.binding import Binding
 from mflc.runtime.fitting.covariates import Columns, calculate
@@ -94,7 +94,7 @@ class Freedom:
                 columns[name] = study.records[field].copy()
         if "TIME" in self.changed:
             columns.pop(TIME_AFTER_DOSE, None)  # binding derives it anew
-            scored, period = study.records["scored"], design_of(given.study).period
+            scored, period = study.records["scored"], given.study.design.period
             visits = (np.diff(given.study.records["time"][scored]) > 0) & (np.diff(period[scored]) == 0)
             gaps = np.diff(study.records["time"][scored])[visits]
             if (gaps < self.limits.gap * (1 - 1e-9)).any():

@@ -7,7 +7,7 @@ from math import comb
 
 import numpy as np
 
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 
 
 def node_count(integrator: str, level: int, size: int) -> int:

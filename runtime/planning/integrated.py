@@ -15,7 +15,7 @@ from scipy import special
 from mflc.compiler.kernels.abi import LEAST_MEAN
 from mflc.compiler.statistics import PREDICTION
 from mflc.grammar.formula import Formula
-from mflc.runtime.data.design import Floats, Integers, Mask
+from mflc.runtime.arrays import Floats, Integers, Mask
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.fitting.covariates import calculate
 from mflc.runtime.planning.grids import grid

@@ -10,7 +10,7 @@ import numpy as np
 from mflc.compiler.outputs import of_output
 from mflc.compiler.statistics import CORRELATION_HALF_LIFE
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.data.design import Floats, Integers, Mask
+from mflc.runtime.arrays import Floats, Integers, Mask
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.fitting.outputs import output_column
 from mflc.runtime.planning.unknowns import STEP, Unknowns

@@ -12,8 +12,8 @@ from mflc.compiler.outputs import OUTPUT
 from mflc.compiler.statistics import TIME_AFTER_DOSE, columns_used
 from mflc.compiler.system import system_of
 from mflc.grammar.arguments import refuse
+from mflc.runtime.arrays import Floats, Integers, Mask
 from mflc.runtime.data.columns import EVENT_COLUMNS
-from mflc.runtime.data.design import Floats, Integers, Mask, design_of
 from mflc.runtime.data.study import Delivery, Study
 from mflc.runtime.fitting.binding import Binding
 from mflc.runtime.fitting.outputs import output_column
@@ -106,7 +106,7 @@ def with_sources(model: Model, names: Iterable[str]) -> set[str]:
 
 def plan_of(binding: Binding, *, counted: bool, dose: float | None, limit: float | None) -> Plan:
     """`counted` admits the columns SUBJECTS and SAMPLES. `dose` is that of a regimen, which is one group."""
-    model, study, design = binding.model, binding.study, design_of(binding.study)
+    model, study, design = binding.model, binding.study, binding.study.design
     read = columns_read(binding)
     columns = {name: study.columns[name] for name in sorted(with_sources(model, read) & study.columns.keys())}
     records = study.records.copy()
@@ -189,7 +189,7 @@ def joined(studies: Sequence[Study]) -> Study:
 def _counts(study: Study, name: str, most: int, counting: set[str], rows: Mask) -> Integers:
     if name not in counting:
         return np.ones(len(study.records), np.int64)
-    column, design = study.columns[name], design_of(study)
+    column, design = study.columns[name], study.design
     wrong = rows & ~((column >= 1) & (column <= most) & (column == np.round(column)) & (name not in study.levels))
     if wrong.any():
         refuse("design", f"{name} must be a whole number from 1 to {most:,}", study.span(int(wrong.argmax())))

@@ -9,7 +9,7 @@ import numpy as np
 
 from mflc.compiler.statistics import eta_name, random_effects
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.engine.machine import LINEAR, LOGIT
 from mflc.runtime.evaluation.population import Population
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.engine import machine as at
 from mflc.runtime.sampling.lattice import normal_points
 from mflc.runtime.sampling.sampler import Mixture, Sampler

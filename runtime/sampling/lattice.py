@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 
 
 def normal_points(shifts: Floats, count: int, size: int) -> Floats:

@@ -10,7 +10,7 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.data.study import Study
 from mflc.runtime.engine import machine as at
 from mflc.runtime.fitting import estimation

@@ -8,7 +8,7 @@ import numpy as np
 
 from mflc.compiler.model import Sampling
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.engine import machine as at
 from mflc.runtime.fitting.problem import Problem
 from mflc.runtime.sampling.importance import Integral

@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from mflc.compiler.kernels import abi
-from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.engine import driver
 from mflc.runtime.engine import machine as at
 from mflc.runtime.fitting.modes import best_of, every_mode

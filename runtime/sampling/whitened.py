@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mflc.runtime.data.design import Floats, Integers
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.sampling.sampler import Mixture, Sampler
 
 _BATCH = 8000  # draws at a time, which stay in the processor's cache

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import chdtrc, logsumexp
 
-from mflc.runtime.data.design import Floats, design_of
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.residuals import residuals
 from mflc.runtime.fitting.outputs import output_column
@@ -15,7 +15,7 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(31)
 
 class Residuals:
     def __init__(self, estimate: Estimate, study: Study, dvid: int = 1) -> None:
-        table, design = residuals(estimate, study), design_of(study)
+        table, design = residuals(estimate, study), study.design
         usable = (np.isfinite(table["CWRES"]) & (table["IPRED"] > 0)).to_numpy()
         usable = usable & (output_column(estimate.model, study)[design.scored] == dvid)
         self.values, self.times = table["CWRES"].to_numpy()[usable], table["TAD"].to_numpy()[usable]

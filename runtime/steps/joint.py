@@ -10,7 +10,8 @@ import numpy as np
 from mflc.compiler.genome import LEVELS, Genome
 from mflc.compiler.model import Model, Structure
 from mflc.compiler.space import effects_of
-from mflc.runtime.optimisers import Array, Optimiser
+from mflc.runtime.arrays import Floats
+from mflc.runtime.optimisers import Optimiser
 from mflc.runtime.search import Effort, Routine
 from mflc.runtime.steps import error, iiv, iov
 from mflc.runtime.steps.visit import Visit, move_between
@@ -138,7 +139,7 @@ class _Joint:
         model = model and iov.blocked(self.occasions, model)
         return None if not model or self.visit.choices.space.excludes(model) else model
 
-    def _novel(self, position: Array, taken: Sequence[Model | None]) -> Model | None:
+    def _novel(self, position: Floats, taken: Sequence[Model | None]) -> Model | None:
         """The model at this position. If it is known, the position mutates: a converged population goes on looking."""
         for attempt in range(6):
             if attempt:
@@ -149,7 +150,7 @@ class _Joint:
                 break
         return model
 
-    def _thin(self, positions: Array) -> None:
+    def _thin(self, positions: Floats) -> None:
         """Few of many covariates matter, and a model with half of them is slow to fit and tells little."""
         effects = np.array([gene[0] == "COVARIATE" for gene in self.genome.genes])
         share = _FIRST_EFFECTS / max(np.sum(1 - 1 / self.counts[effects]), _FIRST_EFFECTS)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from mflc.compiler.model import CovariateEffect
 from mflc.compiler.statistics import CATEGORICAL, eta_name
-from mflc.runtime.data.design import Floats, design_of
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.search import Routine
 from mflc.runtime.steps.visit import Visit
@@ -23,7 +23,7 @@ def search(visit: Visit, effects: Sequence[CovariateEffect]) -> Routine[None]:
 
     study = visit.path.study
     assert study
-    design = design_of(study)
+    design = study.design
     observed = np.unique(design.subject[design.scored])
     while effects:
         model = visit.incumbent
@@ -52,7 +52,7 @@ def _is_allowed(visit: Visit, chosen: Sequence[CovariateEffect], more: Sequence[
 
 def _regressors(effect: CovariateEffect, study: Study) -> Floats:
     """By subject, a column for each coefficient. A missing value counts as the average."""
-    design = design_of(study)
+    design = study.design
     x = study.columns.get(effect.covariate, design.time_after_dose)
     if effect.form in CATEGORICAL:
         terms = np.where(np.isnan(x)[:, None], np.nan, x[:, None] == np.unique(x[~np.isnan(x)])[1:])

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from mflc.runtime.data.design import Floats
+from mflc.runtime.arrays import Floats
 from mflc.runtime.engine.machine import LAYOUT, Machine
 from mflc.runtime.fitting.problem import Modes, Problem
 
