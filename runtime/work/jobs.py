@@ -33,6 +33,16 @@ class Job(Protocol[T]):
     def decode(self, record: Record) -> T: ...
 
 
+class RecordJob:
+    """The base of a job whose result is a record already."""
+
+    def encode(self, result: Record) -> Record:
+        return result
+
+    def decode(self, record: Record) -> Record:
+        return record
+
+
 @dataclass(frozen=True)
 class Fitting:
     model: Model
