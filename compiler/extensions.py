@@ -44,7 +44,7 @@ def extension_grid(options: list[list[Option]], drug: Structure, objection: Call
     return Grid(options, lambda chosen: replace(drug, extension=extension_of(chosen)), objection, _PERIPHERALS)
 
 
-def features_of(extension: Extension) -> Iterator[Feature]:
+def extension_features(extension: Extension) -> Iterator[Feature]:
     if extension.tmdd:
         yield Feature("TMDD", (extension.tmdd,))
     if extension.metabolite:

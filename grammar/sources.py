@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mflc.grammar.arguments import refuse
-from mflc.grammar.diagnostic import Diagnostic, MflError, Span, raise_errors
+from mflc.grammar.diagnostic import Diagnostic, MflError, Span
 from mflc.grammar.formula import Name
 from mflc.grammar.parser import MAX_CHARACTERS, MAX_FAULTS, scan
 from mflc.grammar.statements import DEFINABLE, SIGNATURES, Clause, Signature, bind, signatures_with
@@ -49,12 +49,6 @@ def read_source(path: Path, span: Span | None = None) -> Source:
         refuse("unreadable", f"{path} is not UTF-8 text", span, "save it as UTF-8")
     except OSError as error:
         refuse("unreadable", f"cannot read {path}: {error.strerror}", span)
-
-
-def parse(source: Source) -> Tree:
-    parsed = parse_leniently(source)
-    raise_errors(parsed.diagnostics)
-    return parsed.tree
 
 
 def parse_leniently(source: Source) -> Parsed:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from mflc.compiler.candidates import options_of
 from mflc.compiler.export.program import cannot
-from mflc.compiler.extensions import features_of
+from mflc.compiler.extensions import extension_features
 from mflc.compiler.features import Feature
 from mflc.compiler.model import Definitions, Model, Structure
 from mflc.compiler.space import Space, effects_of
@@ -53,7 +53,7 @@ def model_files(model: Model) -> Files:
     if "TRANSFORM" in keywords:
         cannot(_TARGET, "TRANSFORM")
     _refuse_definitions(model, keywords)
-    features = [*_structural([model.structure]), *features_of(model.structure.extension), *effects_of(model)]
+    features = [*_structural([model.structure]), *extension_features(model.structure.extension), *effects_of(model)]
     if model.allometry:
         features.append(Feature("ALLOMETRY", (model.allometry[0], positional(model.allometry[1]))))
     return _files(features, keywords)

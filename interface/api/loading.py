@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, cast
 
 from mflc.compiler import strictness, units
-from mflc.compiler.checks import MISMATCH, check_columns, check_space, unsupported
 from mflc.compiler.features import settle
 from mflc.compiler.model import Model, Route
-from mflc.compiler.space import Space, read_space
+from mflc.compiler.reading.checks import MISMATCH, check_columns, check_space, unsupported
+from mflc.compiler.reading.spec import parse_spec, read_space
+from mflc.compiler.space import Space
 from mflc.compiler.statistics import CATEGORICAL
 from mflc.grammar.arguments import one_of, refuse
 from mflc.grammar.diagnostic import Diagnostic, MflError, Span, in_order, raise_errors
 from mflc.grammar.formula import Name, Text
-from mflc.grammar.sources import Parsed, Source, parse_leniently, read_source
+from mflc.grammar.sources import Parsed, Source, read_source
 from mflc.grammar.statements import ALGORITHMS, FAMILIES, FEATURES, ROUTES, STRUCTURAL, bind
 from mflc.grammar.tree import Argument, Listing, Statement
 
@@ -74,7 +75,7 @@ def load(
     strategy: str | Sequence[str] | None = None,
 ) -> Loaded:
     """Unless `fitting`, what cannot be run is only a warning. `start` is one model, to stand for the start model."""
-    parsed = parse_leniently(source_of(spec))
+    parsed = parse_spec(source_of(spec))
     if strategy:
         names = strategy.split(",") if isinstance(strategy, str) else strategy
         listing = Listing(tuple(Name(name.strip().upper()) for name in names))

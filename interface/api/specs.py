@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from mflc.api.loading import Data, Spec, against_data, load, source_of
 from mflc.api.running import one_model, options_against_data, session
-from mflc.compiler.checks import unsupported
+from mflc.compiler.reading.checks import unsupported
+from mflc.compiler.reading.spec import parse_spec
 from mflc.compiler.space import Space
-from mflc.grammar import sources
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, MflError, in_order, raise_errors
 from mflc.grammar.tree import Tree
@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 
 def parse(spec: Spec) -> Tree:
     """The syntax tree of MFL text, or of the file at a `pathlib.Path`."""
-    return sources.parse(source_of(spec))
+    parsed = parse_spec(source_of(spec))
+    raise_errors(parsed.diagnostics)
+    return parsed.tree
 
 
 def compile(spec: Spec, *, route: str | None = None, algorithm: str | None = None) -> Space:

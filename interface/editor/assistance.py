@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from lark import Token
 
-from mflc.compiler.checks import parameters_of
 from mflc.compiler.features import COLUMN_SYMBOLS, PARAMETER_SYMBOLS
 from mflc.compiler.options import STEP_ALGORITHMS, STEP_OPTIONS
-from mflc.compiler.space import read_space
+from mflc.compiler.reading.checks import parameters_of
+from mflc.compiler.reading.spec import parse_spec, read_space
 from mflc.grammar import arguments
 from mflc.grammar.formula import FUNCTIONS
 from mflc.grammar.glossary import SUMMARIES
 from mflc.grammar.parser import lex
-from mflc.grammar.sources import Parsed, Source, parse_leniently
+from mflc.grammar.sources import Parsed, Source
 from mflc.grammar.statements import SIGNATURES, STRUCTURAL, Signature
 from mflc.grammar.tokens import CLOSING, OPENING, split
 
@@ -38,7 +38,7 @@ def word_start(text: str, offset: int) -> int:
 
 def complete(source: Source, offset: int) -> list[Suggestion]:
     """What may stand where the word that ends at `offset` does."""
-    parsed = parse_leniently(source)
+    parsed = parse_spec(source)
     tokens = lex(source.text[: word_start(source.text, offset)] + "_")  # the last token holds the cursor
     if tokens[-1].type == "COMMENT":
         return []
@@ -53,7 +53,7 @@ def complete(source: Source, offset: int) -> list[Suggestion]:
 
 def hover(source: Source, offset: int) -> str | None:
     """Markdown on the statement around `offset`, or on the user's feature that is named there."""
-    parsed = parse_leniently(source)
+    parsed = parse_spec(source)
     for statement in split(token for token in lex(source.text) if token.type != "COMMENT"):
         for index, token in enumerate(statement):
             if token.type == "NAME" and (token.start_pos or 0) <= offset <= (token.end_pos or 0):

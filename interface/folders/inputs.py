@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mflc.api.loading import load, with_columns
+from mflc.compiler.reading.spec import parse_spec
 from mflc.compiler.space import Space
 from mflc.grammar.diagnostic import raise_errors
-from mflc.grammar.sources import Source, parse_leniently, read_source
+from mflc.grammar.sources import Source, read_source
 
 if TYPE_CHECKING:
     from mflc.runtime.data.study import Study
@@ -29,7 +30,7 @@ class Inputs:
         sources: dict[str, str] = {}
 
         def statements(source: Source) -> str:
-            parsed = parse_leniently(source)
+            parsed = parse_spec(source)
             sources[source.name + " (start)" * (source.name in sources)] = source.text
             sources.update((name, read_source(Path(name)).text) for name in parsed.includes)
             return "".join(f"{clause.statement}\n" for clause in parsed.clauses if clause.keyword != "DATA")

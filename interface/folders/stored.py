@@ -15,7 +15,7 @@ from zipfile import BadZipFile
 
 from mflc.api.reports import add_report
 from mflc.compiler.model import Model
-from mflc.compiler.space import read_space
+from mflc.compiler.reading.spec import parse_spec, read_space
 from mflc.compiler.writer import write
 from mflc.folders.folder import (
     CANDIDATES,
@@ -39,7 +39,7 @@ from mflc.folders.inputs import Inputs
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, raise_errors
 from mflc.grammar.formula import Text
-from mflc.grammar.sources import Source, parse_leniently
+from mflc.grammar.sources import Source
 from mflc.results.fits import FORMAT, Decision, Fit, Run
 from mflc.runtime import storage
 from mflc.runtime.data.study import Study
@@ -235,6 +235,6 @@ class _Reader:
 
 def _model(text: str) -> Model:
     """Without the checks of a new spec, which a later release may tighten."""
-    space, faults = read_space(parse_leniently(Source(text)), None, None)
+    space, faults = read_space(parse_spec(Source(text)), None, None)
     raise_errors(faults)
     return space.model()

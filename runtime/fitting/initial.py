@@ -18,7 +18,7 @@ from mflc.runtime.fitting.covariates import calculate
 from mflc.runtime.fitting.outputs import output_designs
 from mflc.runtime.fitting.problem import Problem
 from mflc.runtime.fitting.result import Estimate
-from mflc.runtime.fitting.seeding import extension_grid, extension_thetas
+from mflc.runtime.fitting.seeding import extension_thetas, plausible_values
 
 _VARIANCES = {"IIV": 0.1, "IOV": 0.03}
 _CORRELATION = 0.1
@@ -245,7 +245,7 @@ class _Guesses:
         }
         for j in range(1, structure.peripherals + 1):
             values |= {f"QP{j}": clearance * 0.3 ** (j - 1), f"VP{j}": volume * 0.5 * 2 ** (j - 1)}
-        grid = extension_grid(self.problem.binding.model, self.problem.binding.study, clearance, volume)
+        grid = plausible_values(self.problem.binding.model, self.problem.binding.study, clearance, volume)
         return values | {name: plausible[0] for name, plausible in grid.items()}
 
 

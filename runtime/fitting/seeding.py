@@ -24,7 +24,7 @@ _IN_REACH = 40.0  # in n log(sum of squares)
 _ACCURACY, _NUDGE = 1e-5, 3e-3
 
 
-def extension_grid(model: Model, study: Study, clearance: float, volume: float) -> dict[str, Sequence[float]]:
+def plausible_values(model: Model, study: Study, clearance: float, volume: float) -> dict[str, Sequence[float]]:
     """Plausible values for each parameter of the model's extension, the likeliest first. It may lack some."""
     if not (extension := model.structure.extension).statements():
         return {}
@@ -97,7 +97,7 @@ def seeded(
     alone = tmdd or (parent is None and model.structure.extension.metabolite)
     moving = [name for name in free if name in own or (alone and re.fullmatch(r"POP_(CL|VC|[QV]P\d|MAT)", name))]
     volume = start.get("POP_VC", 1.0)
-    grid = extension_grid(model, problem.binding.study, start.get("POP_CL", start.get("POP_CLMM", 1.0)), volume)
+    grid = plausible_values(model, problem.binding.study, start.get("POP_CL", start.get("POP_CLMM", 1.0)), volume)
     axes = {name: grid[name[4:]] for name in new if name[4:] in grid}
     seeds = [{**start, **dict(zip(axes, values, strict=True))} for values in product(*axes.values())][:400]
     seeds += [{**start, **{n: x for n, x in rebound.items() if n in new}} for rebound in _rebound(parent, start)]

@@ -10,6 +10,14 @@ from mflc.grammar.statements import Clause
 
 PK_PARAMETERS = r"CL|CLMM|KM|VC|MAT|MDT|N|K|LAMBDA|BIO|[QV]P\d+"
 COMPARTMENTS = r"DEPOT|CENTRAL|(TRANSIT|PERIPHERAL)[1-9]\d*"
+# What other tools call things, and what to say to one who writes it.
+CUSTOMARY = {
+    **dict.fromkeys(("V", "V1"), "the central volume is VC"),
+    **dict.fromkeys(("Q", "VP", "V2"), "the first peripheral compartment has QP1 and VP1"),
+    **dict.fromkeys(("TLAG", "ALAG", "ALAG1"), "the lag time is MDT"),
+    **dict.fromkeys(("F", "F1"), "bioavailability is BIO"),
+    "KA": "absorption has the mean time MAT; for a rate write PARAMETER(KA); PARAMETER(MAT = 1/KA)",
+}
 
 
 def free_names(clauses: Iterable[Clause]) -> Iterator[Name]:
