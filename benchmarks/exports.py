@@ -21,7 +21,6 @@ import numpy as np
 import pandas as pd
 
 import mflc
-from mflc.api import products
 from mflc.compiler.model import Structure
 
 HERE = Path(__file__).parent
@@ -154,14 +153,14 @@ def prepare(case: Case, reference: Path, folder: Path) -> Expected:
     data = pd.read_csv(rows if "," in case.dataset else path)
     data = data[data["ID"].isin(data["ID"].unique()[: case.subjects])]
     fit = mflc.fit(case.spec, data, evaluate=not case.fitted)
-    warnings = products.export(fit.mfl, "nlmixr2", data, out=folder / "nlmixr2").warnings
-    products.export(fit.mfl, "nonmem", data, out=folder / "nonmem")
+    warnings = mflc.export(fit.mfl, "nlmixr2", data, out=folder / "nlmixr2").warnings
+    mflc.export(fit.mfl, "nonmem", data, out=folder / "nonmem")
     if case.bimodal:
         pd.DataFrame(fit.estimate.etas).to_csv(folder / "nlmixr2/etas.csv", index=False)
     if case.recognised:
         (folder / "nonmem/recognised").touch()
     with contextlib.suppress(mflc.MflError):
-        products.export(fit.mfl, "pharmpy", out=folder / "nonmem")
+        mflc.export(fit.mfl, "pharmpy", out=folder / "nonmem")
     return Expected(fit, mflc.predict(fit.mfl, data), warnings)
 
 
@@ -188,7 +187,7 @@ def in_nlmixr2(case: Case, expected: Expected, folder: Path) -> tuple[list[str],
 
 def slopes(fit: mflc.Fit, record: dict[str, float]) -> dict[str, float]:
     """At the point that exports_pharmpy.py takes."""
-    model = products.functions(fit.model)
+    model = mflc.functions(fit.model)
     levels = {f'[{name} == "{x:g}"]': 1.0 for name, x in record.items()}
     covariates = [(record | levels).get(name, 0.0) for name in model.covariates]
     p = model.individual([fit.parameters[name] for name in model.thetas], 0, covariates)[0]

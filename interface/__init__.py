@@ -1,26 +1,26 @@
 """A compiler and runtime for the Model Feature Language. A spec is MFL text or a `pathlib.Path`."""
 
-from mflc.api.designing import design
-from mflc.api.identifying import identify
+from mflc.api.design import design
+from mflc.api.export import compile_code, equations, export, functions, show
+from mflc.api.identification import identify
 from mflc.api.outside import Estimates, population_parameters
-from mflc.api.products import compile_code, equations, export, functions, show
-from mflc.api.reports import report
+from mflc.api.pipeline import fit, run, search
+from mflc.api.pipeline import open_run as load
+from mflc.api.report import report
 from mflc.api.resampling import bootstrap, influence, stability
-from mflc.api.running import fit, run, search
-from mflc.api.running import open_run as load
-from mflc.api.simulating import Simulation, simulate
+from mflc.api.simulation import Simulation, simulate
 from mflc.api.specs import check, compile, expand, fmt, fmt_file, init, parse, predict
 from mflc.compiler.model import Model, Structure
 from mflc.compiler.space import Space
 from mflc.compiler.writer import write
 from mflc.grammar.diagnostic import Diagnostic, MflError
 from mflc.grammar.tree import Tree
-from mflc.results.designed import Design
+from mflc.results.design import Design
 from mflc.results.expansion import Expansion
 from mflc.results.findings import Findings
 from mflc.results.fits import Fit, Run
-from mflc.results.identified import Identification
-from mflc.results.resampled import Bootstrap, Influence, Stability
+from mflc.results.identification import Identification
+from mflc.results.resampling import Bootstrap, Influence, Stability
 
 __all__ = [
     "Bootstrap",

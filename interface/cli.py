@@ -8,9 +8,10 @@ from typing import Any
 
 import click
 
-from mflc.api import running, specs
+from mflc.api import pipeline as running
+from mflc.api import specs
 from mflc.api.loading import Spec
-from mflc.commands import design, evidence, identify, products, report, resampling
+from mflc.commands import analyses, design, evaluation, export, identify, report
 from mflc.commands.shared import (
     PATH,
     ROUTE,
@@ -24,21 +25,21 @@ from mflc.commands.shared import (
     text_option,
     workers_option,
 )
-from mflc.folders.folder import to_csv, to_json
 from mflc.grammar.diagnostic import Diagnostic, MflError, in_order
 from mflc.grammar.statements import ALGORITHMS, SIGNATURES
 from mflc.results.finalists import METHODS
-from mflc.results.fits import Run, diagnostics_json
+from mflc.results.fits import Run
+from mflc.results.tables import diagnostics_json, to_csv, to_json
 
 # Importing a module of commands adds them to the group.
 __all__ = [
+    "analyses",
     "design",
-    "evidence",
+    "evaluation",
+    "export",
     "identify",
     "main",
-    "products",
     "report",
-    "resampling",
 ]
 
 _algorithm = click.option(

@@ -15,7 +15,6 @@ import pytest
 from click.testing import CliRunner
 
 import mflc
-from mflc.api import products
 from mflc.cli import main
 
 TARGETS = ("nonmem", "nlmixr2", "mrgsolve")
@@ -37,12 +36,12 @@ DATA = pd.DataFrame(
 
 def valued(spec):
     """With a starting value for each structural parameter, so that none comes from a scan of the data."""
-    names = [row["name"] for row in products.show(spec).parameters if row["value"] is None]
+    names = [row["name"] for row in mflc.show(spec).parameters if row["value"] is None]
     return spec + "".join(f"\nINIT({name}, {VALUES[name]})" for name in names if name in VALUES)
 
 
 def files(spec, target="nonmem", data=DATA):
-    return products.export(valued(spec), target, data).files
+    return mflc.export(valued(spec), target, data).files
 
 
 def rows(spec, target="nonmem", data=DATA):
@@ -124,7 +123,7 @@ def test_the_error_has_its_variance(error, variance):
 
 def test_estimates_are_the_starting_values():
     fit = mflc.fit("ROUTE(IV); IIV([CL, VC], EXP); COVARIANCE(IIV, [CL, VC]); FIX(POP_VC, 31.5)", DATA, evaluate=True)
-    stream = products.export(fit.model, "nonmem", DATA).files["model.ctl"]
+    stream = mflc.export(fit.model, "nonmem", DATA).files["model.ctl"]
     found = {name: float(x) for x, name in re.findall(r"([^ ]+?)\)?(?: FIX)? ; (\w+)", stream)}
     assert found == fit.parameters
     assert "31.5 FIX ; POP_VC" in stream
@@ -159,7 +158,7 @@ def test_order_and_resets_survive_tools_that_sort_by_time():
 def test_samples_before_any_drug_are_unscored_and_the_ofv_is_accounted_for():
     early = pd.concat([DATA[:1].assign(AMT=0, DV=0.2), DATA], ignore_index=True)
     spec = valued("ROUTE(ORAL)")
-    written = products.export(spec, "nonmem", early)
+    written = mflc.export(spec, "nonmem", early)
     constant = next(float(w.message.split()[-1]) for w in written.warnings if w.code == "export-differs")
     ofvs = [mflc.fit(spec, data, evaluate=True).ofv for data in (early, DATA)]
     assert ofvs[0] - constant == pytest.approx(ofvs[1], abs=1e-3)
@@ -197,7 +196,7 @@ def test_names_and_text_are_safe(target):
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 def test_mrgsolves_blocks_are_cpp_that_gives_the_odes(tmp_path):
     spec = "TRANSITS(2); ELIMINATION(MIX-FO-MM); PARAMETER(VC = POP_VC * (MIN(WT, 70) / 60)^(1 / 2)); ERROR(POWER)"
-    text, model = files(spec, "mrgsolve")["model.cpp"], products.functions(spec)
+    text, model = files(spec, "mrgsolve")["model.cpp"], mflc.functions(spec)
     blocks = re.findall(r"^\$(\w+)(.*)\n([^$]*)", text, re.M)
     given = [line for name, _, body in blocks if name == "PARAM" for line in body.split("\n") if line]
     given += [f"{x} = 0" for name, head, _ in blocks if name in ("OMEGA", "SIGMA") for x in re.findall(r" (\w+)", head)]
@@ -240,7 +239,7 @@ REPEATED = DATA.assign(ADDL=[2, 0, 0, 0] * 2, II=[5, 0, 0, 0] * 2)
 )
 def test_what_a_target_cannot_express_is_refused_by_name(spec, target, data, named, tmp_path):
     with pytest.raises(mflc.MflError, match=re.escape(named)):
-        products.export(valued(spec), target, data, out=tmp_path / "out")
+        mflc.export(valued(spec), target, data, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 
@@ -249,7 +248,7 @@ def test_what_a_target_cannot_express_is_refused_by_name(spec, target, data, nam
     [("ESTIMATION(FOCE)", True), ("ESTIMATION(FOCE); ERROR(ADD)", False), ("BLQ(M3, 0.7)", True), ("", False)],
 )
 def test_another_likelihood_in_nlmixr2_is_named(method, warned):
-    written = products.export(valued(f"ROUTE(IV)\n{method}"), "nlmixr2", DATA)
+    written = mflc.export(valued(f"ROUTE(IV)\n{method}"), "nlmixr2", DATA)
     assert any("OFVs differ" in warning.message for warning in written.warnings) == warned
 
 
@@ -263,11 +262,11 @@ def test_nonmem_scores_a_censored_sample_by_its_probability():
 
 def test_pharmpys_mfl_is_the_same_space():
     spec = "ABSORPTION([ZO, SEQ-ZO-FO, FO]); TRANSITS([0, 3], *); TRANSITS(N); PERIPHERALS(0..2); ERROR(COMBINED)"
-    written = products.export(spec + "; COVARIATE?(@IIV, WT, [POW, EXP])", "pharmpy")
+    written = mflc.export(spec + "; COVARIATE?(@IIV, WT, [POW, EXP])", "pharmpy")
     assert mflc.expand(written.files["modelsearch.mfl"]).layers == mflc.expand(spec).layers
     assert written.files["covsearch.mfl"] == "COVARIATE?(@IIV,WT,EXP,*);COVARIATE?(@IIV,WT,POW,*)"
     assert any("ERROR" in warning.message for warning in written.warnings)
-    assert products.export("ROUTE(ORAL)", "pharmpy").files["modelsearch.mfl"].startswith("ABSORPTION(FO);")
+    assert mflc.export("ROUTE(ORAL)", "pharmpy").files["modelsearch.mfl"].startswith("ABSORPTION(FO);")
 
 
 def test_no_file_is_replaced(tmp_path):
@@ -284,6 +283,6 @@ def test_no_file_is_replaced(tmp_path):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_model_with_all_its_values_needs_no_data(target):
-    written = products.export(valued("ABSORPTION(ZO); IIV(CL, EXP); INIT(IIV_CL, 0.1); ALLOMETRY(WT)"), target)
+    written = mflc.export(valued("ABSORPTION(ZO); IIV(CL, EXP); INIT(IIV_CL, 0.1); ALLOMETRY(WT)"), target)
     assert "data.csv" not in written.files
     assert "CMT 1, RATE -2" in written.warnings[-1].message

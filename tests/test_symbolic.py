@@ -19,7 +19,6 @@ from click.testing import CliRunner
 from scipy.integrate import solve_ivp
 
 import mflc
-from mflc.api import products
 from mflc.cli import main
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -89,7 +88,7 @@ def simulate(model, p):
 
 @pytest.mark.parametrize("spec", SPECS)
 def test_integrating_the_functions_gives_mflcs_predictions_and_their_differences(spec):
-    model = products.functions(spec)
+    model = mflc.functions(spec)
     data = pd.DataFrame({"ID": 1, "TIME": [0, *TIMES], "AMT": [DOSE] + [0] * len(TIMES)})
 
     def predicted(name="", step=0):
@@ -106,7 +105,7 @@ def test_integrating_the_functions_gives_mflcs_predictions_and_their_differences
 
 @pytest.mark.parametrize("spec", SPECS)
 def test_sympy_and_casadi_agree(spec):
-    equations, model, random = products.equations(spec), products.functions(spec), np.random.default_rng(1)
+    equations, model, random = mflc.equations(spec), mflc.functions(spec), np.random.default_rng(1)
     x, u, p = (random.uniform(1, 2, len(names)) for names in (model.states, model.inputs, model.parameters))
     x_p = random.normal(size=(len(x), len(p))) * [
         [(state, name) in equations.sensitivities for name in model.parameters] for state in model.states
@@ -131,7 +130,7 @@ def test_sympy_and_casadi_agree(spec):
 
 
 def test_individual_parameters_follow_their_formulas():
-    model = products.functions("ROUTE(IV); IIV(CL, EXP); COVARIATE(CL, WT, POW); REFERENCE(WT, 70); ERROR(COMBINED)")
+    model = mflc.functions("ROUTE(IV); IIV(CL, EXP); COVARIATE(CL, WT, POW); REFERENCE(WT, 70); ERROR(COMBINED)")
     thetas = {"POP_CL": 2, "POP_VC": 9, "POP_CLWT": 0.5, "SIGMA_ADD": 0.25, "SIGMA_PROP": 0.01}
     theta = [thetas[name] for name in model.thetas]
     p, _, p_eta = model.individual(theta, 0.3, 280)
@@ -143,12 +142,12 @@ def test_individual_parameters_follow_their_formulas():
 
 def test_values_are_immutable_and_take_a_model():
     model = mflc.compile("ROUTE(IV)").model()
-    equations = products.equations(model)
-    assert {equations} == {products.equations("ROUTE(IV)")}
+    equations = mflc.equations(model)
+    assert {equations} == {mflc.equations("ROUTE(IV)")}
     with pytest.raises(TypeError):
         equations.odes["CENTRAL"] = 0
     with pytest.raises(dataclasses.FrozenInstanceError):
-        products.functions(model).rhs = None
+        mflc.functions(model).rhs = None
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
@@ -163,7 +162,7 @@ def test_the_c_of_all_candidates_links_together_and_matches(tmp_path):
     assert ctypes.c_int.in_dll(ctypes.CDLL(library), "states").value == len(manifests[3]["states"])
     assert [m["structure"] for m in manifests] == [row["structure"] for row in mflc.expand(spec).rows()]
     for k, manifest in enumerate(manifests):
-        for name, function in zip(manifest["functions"], products.functions(spec, candidate=k), strict=True):
+        for name, function in zip(manifest["functions"], mflc.functions(spec, candidate=k), strict=True):
             arguments = [random.uniform(1, 2, shape) for shape in manifest["functions"][name]["arguments"].values()]
             for twin in (ca.external(name, library), ca.Function.load(str(tmp_path / f"{name}.casadi"))):
                 for found, expected in zip(twin.call(arguments), function.call(arguments), strict=True):
@@ -179,7 +178,7 @@ def test_show_says_which_candidate_it_shows():
         for choice in (str(number), row["structure"].lower()):
             shown = json.loads(command("show", "-e", spec, "--candidate", choice, "--json").stdout)
             assert shown["structure"] == row["structure"]
-    assert products.show(spec, candidate="transits(2)").model.structure.transits == 2
+    assert mflc.show(spec, candidate="transits(2)").model.structure.transits == 2
     for choice in ("4", "-1", "", "PERIPHERALS(2)", "all"):
         result = command("show", "-e", spec, "--candidate", choice)
         assert (result.exit_code, "no-candidate" in result.stderr) == (1, True)
@@ -187,7 +186,7 @@ def test_show_says_which_candidate_it_shows():
 
 
 def test_show_invents_nothing_that_the_data_decide():
-    shown = products.show("ROUTE(IV); COVARIATE(CL, WT, POW); COVARIATE(VC, SEX, CAT); FIX(POP_VCSEX_F, 0.2)")
+    shown = mflc.show("ROUTE(IV); COVARIATE(CL, WT, POW); COVARIATE(VC, SEX, CAT); FIX(POP_VCSEX_F, 0.2)")
     assert "(WT / median(WT))^POP_CLWT" in str(shown)
     assert 'POP_VCSEX_F * [SEX == "F"]' in str(shown)
     values = {row["name"]: (row["value"], row["fixed"]) for row in shown.parameters}
@@ -195,7 +194,7 @@ def test_show_invents_nothing_that_the_data_decide():
 
 
 def test_a_users_text_stays_text():
-    shown = products.show('ROUTE(IV); DOSE(IV, lag = IF(A == "</text>&\\input{x}%", 1, 2))')
+    shown = mflc.show('ROUTE(IV); DOSE(IV, lag = IF(A == "</text>&\\input{x}%", 1, 2))')
     assert "</text>&\\input{x}%" in "".join(ET.fromstring(shown.svg).itertext())
     assert "\\input" not in shown.latex
     assert r"\textbackslash{}input\{x\}\%" in shown.latex
@@ -204,7 +203,7 @@ def test_a_users_text_stays_text():
 
 @pytest.mark.parametrize("spec", [*SPECS, "ROUTE(IVORAL); TRANSITS(10); PERIPHERALS(3)", "TRANSITS(100)"])
 def test_nothing_in_a_diagram_overlaps(spec):
-    group = ET.fromstring(products.show(spec).svg).find("{*}g")
+    group = ET.fromstring(mflc.show(spec).svg).find("{*}g")
     areas = [[float(box.get(key)) for key in ("x", "y", "width", "height")] for box in group.findall("{*}rect")]
     assert 1 <= len(areas) <= 8
     for label in (text for text in group.findall("{*}text") if not text.get("font-weight")):

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from mflc.api import running
+from mflc.api import pipeline as running
 from mflc.api.loading import Data, Spec
-from mflc.api.reports import add_report
-from mflc.folders.folder import FITS, REPORT, Folder, file_digest, locked, read_manifest, to_csv, to_json
+from mflc.api.report import add_report
+from mflc.folders.analyses import holds, keep
+from mflc.folders.folder import REPORT, Folder, locked
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.results.evidence import SEED, names_in
 from mflc.results.fits import Fit, Run
-from mflc.results.identified import Identification
-from mflc.results.resampled import KINDS, Bootstrap, Influence, Record, Resampled, Stability
+from mflc.results.resampling import Bootstrap, Influence, Record, Resampled, Stability
 
 if TYPE_CHECKING:
     from mflc.runtime.data.study import Study
@@ -178,7 +177,7 @@ class _Session:
         if result.counts["failed"] == len(records) and kind is not Influence:
             refuse("fit-failed", f"no sample could be fitted: {records[0]['reason']}", None)
         if self.folder:
-            result = replace(result, path=_store(result, self.folder))
+            result = replace(result, path=keep(result, self.folder))
             if self.folder.owns(REPORT):
                 add_report(self.source, self.folder, self.progress)
         return result
@@ -213,7 +212,7 @@ def _session(
         )
     else:
         source = running.fit(source, data, route=route, out=out, workers=workers, report=False, progress=progress)
-    fit = source.final if isinstance(source, Run) else source
+    fit = source.final
     study = _study_of(source, fit)
     with ExitStack() as stack:
         folder = stack.enter_context(locked(source.folder)) if source.folder else None
@@ -243,50 +242,3 @@ def _study_of(source: Fit | Run, fit: Fit) -> Study:
     if not fit.n_estimated:
         refuse("not-fitted", "this model has no estimated parameter", None)
     return fit.study
-
-
-def holds(manifest: Record, path: Path, source: Fit | Run) -> bool:
-    """Whether the folder still has this result. Another run may have taken its place since it was opened."""
-    from mflc.runtime.work.journal import entries
-
-    fit = source.final if isinstance(source, Run) else source
-    if "outcome" not in manifest and isinstance(source, Run):
-        return False
-    if isinstance(source, Run) and source.inputs:
-        asked = manifest["inputs"]
-        if any(asked[part] != getattr(source.inputs, part) for part in ("spec", "start", "options")):
-            return False
-    elif manifest.get("inputs", {}).get("command") != "fit":
-        return False
-    key = manifest["outcome"]["fits"][0]["key"] if "outcome" in manifest else None
-    stored: Record = next((e["result"] for e in entries(path / FITS) if key in (None, e["key"])), {})
-    return (stored.get("ofv"), stored.get("parameters")) == (fit.ofv, fit.parameters)
-
-
-def _store(result: Resampled, folder: Folder) -> Path:
-    """Under a number of its own, unless the very same files are there."""
-    from mflc.runtime.storage import code_digest, encode_diagnostics
-
-    texts = {".json": to_json(result.to_dict() | {"notes": encode_diagnostics(result.notes), "code": code_digest()})}
-    for name, rows in result.rows().items():
-        texts[f"-{name}.csv"] = to_csv([rows[0], *(row.values() for row in rows)] if rows else [])
-    name = folder.publish_numbered(result.kind, texts).name
-    folder.update(resampled=[*(other for other in folder.manifest.get("resampled", ()) if other != name), name])
-    return folder.path / name
-
-
-def stored(source: Fit | Run) -> tuple[Resampled, ...]:
-    """What the folder keeps of this fit or run, the latest last. A file that was edited or removed is passed over."""
-    path = source.folder
-    if not (path and (manifest := read_manifest(path)) and "resampled" in manifest and holds(manifest, path, source)):
-        return ()
-    from mflc.runtime.storage import decode_diagnostics
-
-    found = []
-    for file in (path / name for name in manifest["resampled"]):
-        if file.is_file() and file_digest(file) in manifest["files"][file.name]:
-            about: dict[str, Any] = json.loads(file.read_bytes())
-            notes = decode_diagnostics(about["notes"])
-            kind = Identification if about["kind"] == Identification.kind else KINDS[about["kind"]]
-            found.append(kind(source, about["options"], about["records"], notes, file))
-    return tuple(found)

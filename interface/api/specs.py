@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mflc.api.loading import Data, Spec, against_data, load, source_of
-from mflc.api.running import one_model, options_against_data, session
+from mflc.api.pipeline import one_model, options_against_data, session
 from mflc.compiler.reading.checks import unsupported
 from mflc.compiler.reading.spec import parse_spec
 from mflc.compiler.space import Space

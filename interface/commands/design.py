@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from mflc.api import designing
+from mflc.api import design as designing
 from mflc.api.loading import Spec
-from mflc.commands.evidence import numbers_of, regimen_options
+from mflc.commands.evaluation import numbers_of, regimen_options
 from mflc.commands.shared import PATH, check_scheduler, data_option, seed_option, spec_command, workers_option
-from mflc.folders.folder import to_json
-from mflc.results.designed import Design
+from mflc.results.design import Design
+from mflc.results.tables import to_json
 
 _SHOWN = 60
 

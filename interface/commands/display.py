@@ -1,7 +1,6 @@
 """Tables for the terminal. Nothing is read as markup, so a user's text stays text."""
 
 import math
-import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,8 +9,8 @@ from rich.console import Console
 from rich.table import Table
 
 from mflc.compiler.outputs import of_output
-from mflc.compiler.statistics import random_effects, variance_name
 from mflc.results.fits import SHOWN, Fit, Run
+from mflc.results.wording import readings, sentence
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,30 +70,8 @@ def show_table(title: str, table: "pd.DataFrame", form: str = ".4g") -> None:
     console().print(_table(list(table.columns), rows, numeric))
 
 
-def sentence(clause: str) -> str:
-    return f"{clause[0].upper()}{clause[1:]}."
-
-
 def _percent(share: float | None, digits: int) -> str:
     return f"{share:z.{digits}%}" if share is not None and math.isfinite(share) else ""
-
-
-def readings(fit: Fit) -> dict[str, str]:
-    """Variances as a modeller reads them."""
-    values = fit.parameters
-    notes = {
-        name: f"SD {math.sqrt(x):.3g}" for name, x in values.items() if re.match("SIGMA_|I[IO]V_", name) and x >= 0
-    }
-    for level, effects in random_effects(fit.model).items():
-        for eta in effects.etas:
-            name = variance_name(level, eta.parameter, eta.parameter)
-            if eta.form == "EXP" and eta.transform == "NONE" and 0 <= values.get(name, -1) < 50:
-                notes[name] = f"CV {100 * math.sqrt(math.expm1(values[name])):.1f}%"
-        for first, second in effects.covariances:
-            product = math.prod(values.get(variance_name(level, p, p), 0) for p in (first, second))
-            if (name := variance_name(level, first, second)) in values:
-                notes[name] = f"correlation {values[name] / math.sqrt(product):.2f}" if product > 0 else ""
-    return {name: ", ".join(filter(None, (notes.get(name), "fixed" * (name in fit.estimate.fixed)))) for name in values}
 
 
 def show_run(run: Run) -> None:

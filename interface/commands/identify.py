@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from mflc.api import identifying
-from mflc.api.identifying import FEWEST, GENERATIONS, MOST, PARTICLES
+from mflc.api import identification as identifying
+from mflc.api.identification import FEWEST, GENERATIONS, MOST, PARTICLES
 from mflc.api.loading import Spec
-from mflc.commands.resampling import _options, _perform, _show
+from mflc.commands.analyses import _options, _perform, _show
 from mflc.commands.shared import seed_option, spec_command
 from mflc.grammar.diagnostic import count
 

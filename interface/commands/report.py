@@ -7,12 +7,13 @@ from typing import Any
 
 import click
 
-from mflc.api import reports, running
+from mflc.api import pipeline as running
+from mflc.api import report as reports
 from mflc.commands.shared import PATH, json_option, main, refused, report_all
-from mflc.folders.folder import REPORT, Folder, locked, read_manifest, to_json
+from mflc.folders.folder import REPORT, Folder, locked, read_manifest
 from mflc.grammar.diagnostic import MflError
 from mflc.results.evidence import REPLICATES, SEED
-from mflc.results.fits import diagnostics_json
+from mflc.results.tables import diagnostics_json, to_json
 
 _FORMS = click.Choice(("svg", "png", "pdf", "json"), case_sensitive=False)
 

@@ -9,11 +9,10 @@ from typing import Any, NoReturn
 
 import click
 
-from mflc.folders.folder import to_json
 from mflc.grammar.diagnostic import Diagnostic, MflError
 from mflc.grammar.statements import ROUTES
 from mflc.results.evidence import SEED
-from mflc.results.fits import diagnostics_json
+from mflc.results.tables import diagnostics_json, to_json
 
 PATH = click.Path(path_type=Path, readable=False)  # the API words what is wrong with a file, with exit status 1
 ROUTE = click.Choice(ROUTES, case_sensitive=False)

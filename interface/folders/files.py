@@ -1,7 +1,8 @@
-"""Writes a user's spec file without putting what is there at risk."""
+"""Writes specs and exports among a user's files, without putting what is there at risk."""
 
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from mflc.grammar.arguments import refuse
@@ -32,3 +33,27 @@ def rewrite(path: Path, text: str) -> None:
         refuse("output", f"cannot write {path}: {error.strerror}", None)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def store(files: Mapping[str, str | bytes], out: str | os.PathLike[str] | None) -> Path | None:
+    """Writes nothing if any name is taken by a file with other contents."""
+    if out is None:
+        return None
+    folder = Path(out)
+    contents = {folder / name: x.encode() if isinstance(x, str) else x for name, x in files.items()}
+    made: list[Path] = []
+    try:
+        taken = [path for path in contents if os.path.lexists(path)]
+        for path in taken:
+            if not path.is_file() or path.read_bytes() != contents[path]:
+                refuse("output", f"{path} exists, and mflc replaces no file", None, "move it, or choose another place")
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in contents.keys() - taken:
+            with path.open("xb") as file:
+                made.append(path)
+                file.write(contents[path])
+    except OSError as error:
+        for path in made:
+            path.unlink()
+        refuse("output", f"cannot write to {folder}: {error.strerror}", None)
+    return folder

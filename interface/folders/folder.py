@@ -5,10 +5,7 @@ run.json lists a file before it is written, and each is written by a rename, so 
 
 from __future__ import annotations
 
-import csv
-import io
 import json
-import math
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -21,17 +18,15 @@ from typing import TYPE_CHECKING, Any
 from mflc.grammar.arguments import refuse
 from mflc.grammar.formula import Text
 from mflc.results.fits import FORMAT
+from mflc.results.tables import to_json
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from mflc.runtime.work.journal import Journal
 
 MANIFEST, STUDY, FITS, EARLIER = "run.json", "study.npz", "fits.jsonl", "earlier"
 RESULT, FINAL, CANDIDATES, DATA, SPEC = "result.json", "final.mfl", "candidates.csv", "data.csv", "spec.mfl"
 REPORT = "report.html"
 _LOCK, _DRAFT = ".mflc-lock", ".mflc-draft"
-_FORMULA = tuple("=+-@\t\r")
 _ELSEWHERE = "move it, or choose another folder"
 
 
@@ -200,29 +195,6 @@ class Folder:
 
 def file_digest(path: Path) -> str:
     return sha256(path.read_bytes()).hexdigest()
-
-
-def to_json(value: object) -> str:
-    return json.dumps(value, indent=2, allow_nan=False) + "\n"
-
-
-def to_csv(rows: Iterable[Iterable[object]]) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    output = io.StringIO()
-    guarded = (["'" + x if isinstance(x, str) and x.startswith(_FORMULA) else x for x in row] for row in rows)
-    csv.writer(output, lineterminator="\n").writerows(guarded)
-    return output.getvalue()
-
-
-def table_rows(table: pd.DataFrame) -> list[tuple[Any, ...]]:
-    """Plain values, with None for a number that is not finite."""
-    columns = (table.iloc[:, k].tolist() for k in range(table.shape[1]))
-    plain = ([None if isinstance(x, float) and not math.isfinite(x) else x for x in column] for column in columns)
-    return list(zip(*plain, strict=True))
-
-
-def table_csv(table: pd.DataFrame) -> str:
-    return to_csv([table.columns, *table_rows(table)])
 
 
 def path_from(folder: Path, data: Path) -> str:

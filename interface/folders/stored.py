@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile
 
-from mflc.api.reports import add_report
+from mflc.api.report import add_report
 from mflc.compiler.model import Model
 from mflc.compiler.reading.spec import parse_spec, read_space
 from mflc.compiler.writer import write
@@ -32,8 +32,6 @@ from mflc.folders.folder import (
     locked,
     path_from,
     read_manifest,
-    to_csv,
-    to_json,
 )
 from mflc.folders.inputs import Inputs
 from mflc.grammar.arguments import refuse
@@ -41,6 +39,7 @@ from mflc.grammar.diagnostic import Diagnostic, raise_errors
 from mflc.grammar.formula import Text
 from mflc.grammar.sources import Source
 from mflc.results.fits import FORMAT, Decision, Fit, Run
+from mflc.results.tables import to_csv, to_json
 from mflc.runtime import storage
 from mflc.runtime.data.study import Study
 from mflc.runtime.fitting.result import Estimate
@@ -78,7 +77,7 @@ class Recording:
             return keys[estimate]
 
         self.folder.update(outcome=_outcome(result, key_of))
-        final = result.final if isinstance(result, Run) else result
+        final = result.final
         files = {FINAL: f"# {final.summary}\n" + write(final.model, self.data)} if final.status != "failed" else {}
         if isinstance(result, Run):
             rows = result.rows([result.start, *result.candidates])

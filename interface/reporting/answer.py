@@ -5,7 +5,6 @@ from math import isfinite, nan
 
 import numpy as np
 
-from mflc.commands.display import readings, sentence
 from mflc.compiler.kernels.native import cached_text
 from mflc.compiler.model import Model
 from mflc.compiler.outputs import of_output
@@ -19,6 +18,7 @@ from mflc.reporting.parts import Block, Facts, Plot, Table, Text, number
 from mflc.reporting.subject import Subject
 from mflc.results.certainty import NEAR_TIE, share
 from mflc.results.fits import Run
+from mflc.results.wording import listed, readings, sentence
 from mflc.runtime.storage import code_digest
 
 MOST_RSE, MOST_RSE_OF_VARIANCE, MOST_SHRINKAGE, MOST_CONDITION = 0.3, 0.5, 0.3, 1000
@@ -106,7 +106,7 @@ def parameters(s: Subject) -> Iterator[Block]:
     shares = {dvid: fit.shrinkage.get(of_output("EPSILON", dvid), nan) for dvid in fit.model.errors}
     whose = {dvid: f" in output {dvid}" * (len(shares) > 1) for dvid in shares}
     if shrunk := [number(x, ".0%") + whose[dvid] for dvid, x in shares.items() if isfinite(x)]:
-        caption += f" Epsilon shrinkage is {words.listed(shrunk)}."
+        caption += f" Epsilon shrinkage is {listed(shrunk)}."
     caption += " Marked values are taken up under Warnings." * bool(flagged)
     yield Text("Parameters", "heading")
     yield Table("parameters", table, columns, caption, flagged=flagged)

@@ -12,14 +12,14 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from mflc.api.products import store
-from mflc.api.reports import failure
+from mflc.api.report import failure
 from mflc.compiler.kernels.native import cached_text
-from mflc.folders.folder import table_csv
+from mflc.folders.files import store
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.reporting import answer, etas, goodness, identifiability, predictive, record, resamples, searching
 from mflc.reporting.parts import FORMS, Block, Plot, Section, Table, Text
 from mflc.reporting.subject import Subject
+from mflc.results.tables import table_csv
 
 Part: TypeAlias = Callable[[Subject], Iterator[Block]]
 

@@ -16,7 +16,7 @@ from mflc.reporting.answer import MOST_SHRINKAGE
 from mflc.reporting.charts import BLUE, axis, layer, line
 from mflc.reporting.parts import Block, Plot, Spec, Table, Text, number
 from mflc.reporting.subject import Subject
-from mflc.reporting.words import listed
+from mflc.results.wording import listed
 from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.data.table import spell
 

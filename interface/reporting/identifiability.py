@@ -6,7 +6,7 @@ from mflc.reporting import charts
 from mflc.reporting.charts import BLUE, RED, axis, layer, line
 from mflc.reporting.parts import Block, Plot, Table, Text
 from mflc.reporting.subject import Subject
-from mflc.results.identified import Identification
+from mflc.results.identification import Identification
 
 _MOST_PROFILES = 24
 

@@ -6,15 +6,14 @@ from pathlib import PurePath
 
 import numpy as np
 
-from mflc.commands.display import sentence
 from mflc.compiler.statistics import columns_used
 from mflc.grammar.diagnostic import count
 from mflc.grammar.statements import DISCRETE
 from mflc.reporting.answer import MOST_CONDITION, MOST_RSE, MOST_RSE_OF_VARIANCE, MOST_SHRINKAGE, most_rse
 from mflc.reporting.parts import Block, Facts, Text, number
 from mflc.reporting.subject import Subject
-from mflc.reporting.words import listed
 from mflc.results.overview import RULES, overview
+from mflc.results.wording import listed, sentence
 
 _MOST_WARNINGS, _MOST_CHARACTERS, _MOST_CORRELATION, _OUTLIER = 100, 50_000, 0.95, 4
 

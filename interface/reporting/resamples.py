@@ -10,9 +10,9 @@ from mflc.reporting import charts
 from mflc.reporting.charts import BLUE, GREY, INK, RED, axis, layer, line
 from mflc.reporting.parts import Block, Plot, Spec, Table, Text
 from mflc.reporting.subject import Subject
-from mflc.reporting.words import listed
 from mflc.results.certainty import share
-from mflc.results.resampled import INFLUENTIAL, Bootstrap, Influence, Stability
+from mflc.results.resampling import INFLUENTIAL, Bootstrap, Influence, Stability
+from mflc.results.wording import listed
 
 _MOST_FEATURES, _MOST_ROWS, _MOST_HISTOGRAMS, _MOST_POINTS = 24, 10, 24, 1000
 _CHOSEN, _OTHER = "In the chosen model", "Not in it"

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from mflc.api.resampling import holds, stored
 from mflc.compiler.statistics import CATEGORICAL, covariate_effects
+from mflc.folders.analyses import holds, stored
 from mflc.folders.folder import read_manifest
 from mflc.grammar.arguments import refuse
 from mflc.grammar.statements import DISCRETE
 from mflc.reporting import words
 from mflc.results.fits import Fit, Run
-from mflc.results.resampled import Resampled
+from mflc.results.resampling import Resampled
 from mflc.runtime.automatic import covariate_columns
 from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.bins import strata
@@ -49,7 +49,7 @@ class Subject:
 
     @property
     def fit(self) -> Fit:
-        return self.result.final if isinstance(self.result, Run) else self.result
+        return self.result.final
 
     @property
     def study(self) -> Study:

@@ -10,6 +10,7 @@ from mflc.compiler.statistics import covariate_effects, error_cuts, individual_p
 from mflc.compiler.statistics import variance_name as named
 from mflc.grammar.formula import Name
 from mflc.grammar.statements import DISCRETE
+from mflc.results.wording import listed
 
 _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _ABSORPTIONS = {
@@ -57,11 +58,6 @@ _OF_ERRORS = {
 }
 _RESPONSES = {"LINEAR": "a linear", "EMAX": "an Emax", "SIGMOID": "a sigmoid Emax", "STEP": "an all-or-none"}
 _RESPONSES |= {"LOGLIN": "a log-linear"}
-
-
-def listed(items: Iterable[str]) -> str:
-    *first, last = list(items) or [""]
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def structure(model: Model) -> str:

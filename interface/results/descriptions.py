@@ -16,7 +16,7 @@ from mflc.compiler.outputs import of_output
 from mflc.compiler.statistics import CORRELATION_HALF_LIFE, variance_names
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.grammar.formula import Number
-from mflc.results.fits import diagnostics_json
+from mflc.results.tables import diagnostics_json
 
 if TYPE_CHECKING:
     from mflc.compiler.export.equations import Equations

@@ -8,6 +8,7 @@ from math import isfinite
 from typing import TYPE_CHECKING, Any
 
 from mflc.grammar.arguments import refuse
+from mflc.results.tables import finite
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,10 +22,6 @@ if TYPE_CHECKING:
     from mflc.runtime.sampling.likelihood import Likelihood
 
 REPLICATES, SEED, MAX_SAMPLES = 500, 1, 20_000
-
-
-def finite(value: float) -> float | None:
-    return float(value) if isfinite(value) else None
 
 
 @lru_cache(maxsize=1)  # NPDE and each check of one fit read the same draws

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from mflc.compiler.candidates import Plan, describe
 from mflc.compiler.counting import Count
-from mflc.folders.folder import to_csv
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.results.fits import diagnostics_json, frame, page
+from mflc.results.tables import diagnostics_json, frame, page, to_csv
 
 if TYPE_CHECKING:
     import pandas as pd

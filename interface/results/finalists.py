@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.results.evidence import finite
-from mflc.results.fits import Fit, Run, diagnostics_json, frame, page
+from mflc.results.fits import Fit, Run
+from mflc.results.tables import diagnostics_json, finite, frame, page
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,7 +83,7 @@ class Finalists:
 
 
 def check_finalists(run: Run, count: int, method: str, workers: int | None) -> Finalists:
-    from mflc.api.running import session
+    from mflc.api.pipeline import session
     from mflc.runtime.sampling.likelihood import likelihood, refitted
 
     if method not in METHODS or count < 1:

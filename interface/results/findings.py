@@ -8,7 +8,7 @@ from html import escape
 from typing import Any
 
 from mflc.grammar.diagnostic import Diagnostic, count, ranges
-from mflc.results.fits import diagnostics_json, page
+from mflc.results.tables import diagnostics_json, page
 
 
 @dataclass(frozen=True)

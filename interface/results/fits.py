@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from html import escape
 from math import inf, isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -16,7 +15,8 @@ from mflc.compiler.summary import summary
 from mflc.compiler.writer import write
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.results.certainty import Certainty
-from mflc.results.evidence import Evidence, finite
+from mflc.results.evidence import Evidence
+from mflc.results.tables import diagnostics_json, finite, frame, page
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from mflc.compiler.space import Space
     from mflc.folders.inputs import Inputs
     from mflc.results.finalists import Finalists
-    from mflc.results.identified import Identification
-    from mflc.results.resampled import Bootstrap, Influence, Resampled, Stability
+    from mflc.results.identification import Identification
+    from mflc.results.resampling import Bootstrap, Influence, Resampled, Stability
     from mflc.runtime.data.study import Study
     from mflc.runtime.fitting.result import Estimate
 
@@ -34,33 +34,13 @@ SHOWN = 25  # rows of a ranking
 _SAME_FIT = 0.01  # in OFV
 
 
-def frame(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
-    import pandas as pd
-
-    return pd.DataFrame(list(rows))
-
-
-def diagnostics_json(diagnostics: Sequence[Diagnostic]) -> list[dict[str, Any]]:
-    places = ("source", "line", "column", "end_line", "end_column")
-    return [
-        {"severity": d.severity, "code": d.code, "message": d.message, "hint": d.hint}
-        | {key: getattr(d.span, key, None) or None for key in places}
-        for d in diagnostics
-    ]
-
-
-def page(title: str, table: pd.DataFrame | None, diagnostics: Sequence[Diagnostic]) -> str:
-    body = "" if table is None else table.to_html(index=False, na_rep="")
-    return f"<p><b>{escape(title)}</b></p>{body}" + "".join(f"<pre>{escape(str(d))}</pre>" for d in diagnostics)
-
-
 class Kept:
     """What `bootstrap`, `influence` and `stability` have stored in the folder of a fit or a run."""
 
     @property
     def resampled(self) -> tuple[Resampled, ...]:
         """All of it, the latest last."""
-        from mflc.api.resampling import stored
+        from mflc.folders.analyses import stored
 
         assert isinstance(self, Fit | Run)
         return stored(self)
@@ -96,6 +76,11 @@ class Fit(Evidence, Kept):
     screened: bool = False  # by one quick descent, which sufficed to rule it out
     study: Study | None = None  # None only with an outside estimator
     folder: Path | None = None  # where `fit` stored it
+
+    @property
+    def final(self) -> Fit:
+        """Itself, so that a fit can stand wherever a run does."""
+        return self
 
     @property
     def model(self) -> Model:

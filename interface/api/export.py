@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -14,11 +13,12 @@ from mflc.api.loading import Data, Spec, load
 from mflc.compiler.candidates import describe
 from mflc.compiler.model import Model, Structure
 from mflc.compiler.space import Space
-from mflc.folders.folder import to_csv
+from mflc.folders.files import store
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, in_order, raise_errors, suggest
 from mflc.grammar.statements import RESPONSES
 from mflc.results.descriptions import Description, Written
+from mflc.results.tables import to_csv
 
 if TYPE_CHECKING:
     from mflc.compiler.export.equations import Equations
@@ -113,30 +113,6 @@ def export(
         files = result.files | ({KEY: to_csv([("name", "code", "meaning"), *result.key])} if result.key else {})
         choice, warnings, more = chosen.choice, chosen.warnings, result.warnings
     return Written(MappingProxyType(files), store(files, out), choice, in_order((*warnings, *more)))
-
-
-def store(files: Mapping[str, str | bytes], out: Folder) -> Path | None:
-    """Writes nothing if any name is taken by a file with other contents."""
-    if out is None:
-        return None
-    folder = Path(out)
-    contents = {folder / name: x.encode() if isinstance(x, str) else x for name, x in files.items()}
-    made: list[Path] = []
-    try:
-        taken = [path for path in contents if os.path.lexists(path)]
-        for path in taken:
-            if not path.is_file() or path.read_bytes() != contents[path]:
-                refuse("output", f"{path} exists, and mflc replaces no file", None, "move it, or choose another place")
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in contents.keys() - taken:
-            with path.open("xb") as file:
-                made.append(path)
-                file.write(contents[path])
-    except OSError as error:
-        for path in made:
-            path.unlink()
-        refuse("output", f"cannot write to {folder}: {error.strerror}", None)
-    return folder
 
 
 def _load(

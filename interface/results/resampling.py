@@ -13,8 +13,8 @@ from mflc.api.loading import Data
 from mflc.compiler.summary import features_of
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, count
-from mflc.results.evidence import finite
-from mflc.results.fits import FORMAT, Fit, Run, diagnostics_json, frame, page
+from mflc.results.fits import FORMAT, Fit, Run
+from mflc.results.tables import diagnostics_json, finite, frame, page
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +38,7 @@ class Resampled:
 
     @property
     def fit(self) -> Fit:
-        return self.source.final if isinstance(self.source, Run) else self.source
+        return self.source.final
 
     @property
     def counts(self) -> dict[str, int]:
@@ -248,6 +248,3 @@ class Stability(_Drawn):
         ]
         samples = [{key: x for key, x in r.items() if key not in ("features", "mfl")} for r in self.records]
         return {"features": features, "models": models, "samples": samples}
-
-
-KINDS = {kind.kind: kind for kind in (Bootstrap, Influence, Stability)}

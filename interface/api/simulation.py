@@ -9,12 +9,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mflc.api.loading import Data, Spec, load, not_one_model
-from mflc.api.running import open_run
+from mflc.api.pipeline import open_run
 from mflc.compiler.model import Model
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, in_order, raise_errors
 from mflc.results.evidence import SEED
-from mflc.results.fits import Fit, Run, page
+from mflc.results.fits import Fit, Run
+from mflc.results.tables import page
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -142,7 +143,7 @@ def origin(
     if isinstance(source, Fit | Run):
         if data is not None or route is not None:
             refuse("bad-argument", "a fit has its own data and route", None, "a dataset to simulate is the design")
-        fit = source.final if isinstance(source, Run) else source
+        fit = source.final
         if fit.status == "failed":
             refuse("fit-failed", f"the model could not be fitted: {fit.failure}", None)
         doubts = [d for d in source.warnings if d.code in ("partial-run", "unsound-fit")]

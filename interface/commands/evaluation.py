@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mflc.api import products, running, simulating
+from mflc.api import pipeline as running
+from mflc.api import simulation as simulating
 from mflc.api.loading import Spec
 from mflc.commands.shared import PATH, data_option, report_all, seed_option, spec_command
-from mflc.folders.folder import table_csv, table_rows, to_json
+from mflc.folders.files import store
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, MflError, in_order
 from mflc.results.evidence import MAX_SAMPLES, REPLICATES
-from mflc.results.fits import Fit, Run, diagnostics_json
+from mflc.results.fits import Fit
+from mflc.results.tables import diagnostics_json, table_csv, table_rows, to_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -108,7 +110,7 @@ def simulate(spec: Spec, as_json: bool, table: str | None, out: Path | None, **o
             warnings = in_order((*warnings, *(replace(d, severity="warning") for d in error.diagnostics)))
     report_all(warnings)
     if out:
-        products.store({f"{name}.csv": table_csv(rows) for name, rows in tables.items()}, out)
+        store({f"{name}.csv": table_csv(rows) for name, rows in tables.items()}, out)
         click.echo(f"Saved in {out}", err=True)
     if as_json:
         click.echo(_json({table: tables[table]} if table else tables, warnings), nl=False)
@@ -161,7 +163,7 @@ def _fit_of(spec: Spec, data: Path | None, route: str | None) -> tuple[Fit, tupl
         if data or route:
             raise click.UsageError("A run folder has its own data and route.")
         stored = running.open_run(spec)
-        return stored.final if isinstance(stored, Run) else stored, stored.warnings
+        return stored.final, stored.warnings
     fit = running.fit(spec, data, route=route, evaluate=True)
     for guess in (d for d in fit.warnings if d.code == "value-guessed"):
         hint = "fit it with mflc fit --out DIR, and diagnose DIR"

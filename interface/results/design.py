@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.results.evidence import finite
-from mflc.results.fits import diagnostics_json, page
+from mflc.results.tables import diagnostics_json, finite, page
 
 if TYPE_CHECKING:
     import pandas as pd

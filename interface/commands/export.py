@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
-from mflc.api import products
+from mflc.api import export as products
 from mflc.api.loading import Spec
 from mflc.commands.shared import PATH, data_option, report_all, spec_command
-from mflc.folders.folder import to_json
+from mflc.folders.files import store
 from mflc.results.descriptions import Description, Written
+from mflc.results.tables import to_json
 
 _out = click.option("--out", type=PATH, metavar="DIR", required=True, help="The folder. No file in it is replaced.")
 
@@ -43,7 +44,7 @@ def show(spec: Spec, form: str, out: Path | None, **options: Any) -> tuple[Descr
     """Print one model's equations and parameters, or its diagram."""
     shown = products.show(spec, **options)
     if out:
-        products.store({"model.txt": f"{shown}\n", "model.tex": shown.latex, "model.svg": shown.svg}, out)
+        store({"model.txt": f"{shown}\n", "model.tex": shown.latex, "model.svg": shown.svg}, out)
     return shown, str(shown) if form == "text" else getattr(shown, form)
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING
 
 from mflc.grammar.diagnostic import Diagnostic, count
-from mflc.results.resampled import Record, Resampled
+from mflc.results.resampling import Record, Resampled
+from mflc.results.wording import listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,10 +93,10 @@ class Identification(Resampled):
         if not self._singles("undetermined", "weak", "unknown"):
             yield "The data determine every parameter" + (" near this optimum." if self.rivals else ".")
         elif self.undetermined:
-            yield f"The data cannot determine {_listed(self.undetermined)}."
+            yield f"The data cannot determine {listed(self.undetermined)}."
         for group, names in self._groups():
-            known = f"{_listed([_PLAIN.get(name, name) for name in names])} {'is' if len(names) == 1 else 'are'}"
-            yield f"Of {_listed(group)}, only {known} determined: {self._intervals(*names)}."
+            known = f"{listed([_PLAIN.get(name, name) for name in names])} {'is' if len(names) == 1 else 'are'}"
+            yield f"Of {listed(group)}, only {known} determined: {self._intervals(*names)}."
         yield from self._saturation()
         for name in loose:
             yield self._loose(profiles[name])
@@ -103,12 +104,12 @@ class Identification(Resampled):
             value = profiles[name]["reached"][profiles[name]["ends"].index("failed")]
             yield f"{name} cannot be judged: no fit succeeds beyond {value:.3g}, where the data still allow it."
         for rival in self.rivals:
-            values = _listed([f"{name} = {rival['values'][name]:.3g}" for name in rival["differs"]])
+            values = listed([f"{name} = {rival['values'][name]:.3g}" for name in rival["differs"]])
             how = "fits better" if rival["dofv"] < -self._about["threshold"] else "fits about as well"
             why = " It swaps absorption and elimination (flip-flop)." * rival["flip_flop"]
             yield f"Another solution {how} (OFV {rival['dofv']:+z.2f}), with {values}.{why}"
         if loose and self.determined:
-            yield f"The data do determine {_listed(self.determined)}."
+            yield f"The data do determine {listed(self.determined)}."
 
     def _groups(self) -> list[tuple[list[str], list[str]]]:
         """Parameters that combinations tie together, with those combinations."""
@@ -132,7 +133,7 @@ class Identification(Resampled):
 
     def _intervals(self, *names: str) -> str:
         form = "{name} = {estimate:.4g} ({level:.4g}% interval {lower:.4g} to {upper:.4g})"
-        return _listed([form.format(level=100 * self.options["level"], **self._profiles[name]) for name in names])
+        return listed([form.format(level=100 * self.options["level"], **self._profiles[name]) for name in names])
 
     def _loose(self, record: Record) -> str:
         name, lower, upper = record["name"], record["lower"], record["upper"]
@@ -204,7 +205,3 @@ def _beyond(record: Record, value: float) -> int:
     """-1 below the interval, 1 above it, and 0 within."""
     lower, upper = record["lower"], record["upper"]
     return int(upper is not None and value > upper) - int(lower is not None and value < lower)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

@@ -8,8 +8,8 @@ import click
 from mflc.api import resampling
 from mflc.api.loading import Spec
 from mflc.commands.shared import PATH, check_scheduler, data_option, seed_option, spec_command, workers_option
-from mflc.folders.folder import to_json
-from mflc.results.resampled import Resampled
+from mflc.results.resampling import Resampled
+from mflc.results.tables import to_json
 
 R = TypeVar("R", bound=Resampled)
 _SHOWN = 10

@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from mflc.api.loading import Data, Spec
-from mflc.api.running import check_workers
-from mflc.api.simulating import origin
-from mflc.folders.folder import Folder, locked, table_csv, to_json
+from mflc.api.pipeline import check_workers
+from mflc.api.simulation import origin
+from mflc.folders.folder import Folder, locked
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, in_order
-from mflc.results.designed import Design
+from mflc.results.design import Design
 from mflc.results.evidence import SEED
 from mflc.results.fits import Fit, Run
+from mflc.results.tables import table_csv, to_json
 
 if TYPE_CHECKING:
     from mflc.compiler.model import Model

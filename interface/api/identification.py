@@ -11,7 +11,7 @@ from mflc.compiler.families import BASELINE
 from mflc.grammar.arguments import refuse
 from mflc.results.evidence import SEED
 from mflc.results.fits import Fit, Run
-from mflc.results.identified import Identification
+from mflc.results.identification import Identification
 
 if TYPE_CHECKING:
     from mflc.runtime.search import Progress
