@@ -154,7 +154,7 @@ class Grid:
         def paths(choice: Choice) -> int:
             if choice == base:
                 return 1
-            return len(parents(choice)) if algorithm == "REDUCED_STEPWISE" else sum(map(paths, parents(choice)))
+            return sum(map(paths, parents(choice))) if algorithm == "EXHAUSTIVE_STEPWISE" else len(parents(choice))
 
         layers: dict[int, list[Candidate]] = {}
         for choice in list(self.valid)[1:]:

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mflc.grammar import arguments as kind
 from mflc.grammar.arguments import Kind, one_of, refuse
 from mflc.grammar.formula import Name, Text
-from mflc.grammar.statements import ALGORITHMS, IIV_STRATEGIES, STEPS
+from mflc.grammar.statements import IIV_STRATEGIES, STEPS
 from mflc.grammar.tree import Value
 
 EVERY_STEP = "ALL"
@@ -17,35 +17,35 @@ ORDERS: Mapping[str, tuple[str, ...]] = {
     "RSI": ("ERROR", "STRUCTURE", "IIV"),
     "REEVALUATION": (*STEPS, "IIV", "ERROR"),
 }
-STEP_ALGORITHMS: Mapping[str, tuple[str, ...]] = {
-    "STRUCTURE": ALGORITHMS,
-    "IIV": ("STEPWISE", "TOP_DOWN", "BOTTOM_UP"),
-    "ERROR": ("DIRECT", "CWRES"),
-    "IOV": ("STEPWISE", "EXHAUSTIVE"),
-    "COVARIATE": ("SCM", "SCM_FORWARD", "SAMBA"),
-    "JOINT": ("GA", "PSO"),
-}
+
+
+@dataclass(frozen=True, slots=True)
+class Algorithm:
+    """One way to search a step. Its generator is only named, since checking a spec loads no numerical library."""
+
+    routine: str  # as module:function; it takes a `Visit`, and those of `options` that are stated as keywords
+    summary: str  # for editors
+    options: Mapping[str, Kind] = field(default_factory=dict)  # beside the step's
+    needs_data: bool = False  # it cannot work with an outside estimator
+    by_p_values: bool = False  # it has no criterion and no cutoff
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    algorithm: str | None = None  # None is the step's first
+    """A step's. Other steps read them too, as the joint search does."""
+
+    algorithm: str = ""
+    own: tuple[tuple[str, object], ...] = ()  # the stated options of the algorithm
     criterion: str = "BIC"
     cutoff: float | None = None  # what a candidate must gain; under LRT, the level of the test
     strictness: str | None = None
     retries: bool | None = None  # None: where they matter most, which is between structures and at the end
     e_p: float | str = 1.0  # the numbers, or percentages, of options and of covariances that mBIC expects
     e_q: float | str = 1.0
-    fullblock: bool = False
     block: str = "EXPLICIT"
     groups: int | None = None  # None: quartiles, and then finer cuts
-    p_value: float = 0.001
     p_forward: float = 0.05
     p_backward: float = 0.01
-    adaptive: bool = False
-    population: int | None = None  # None: by the number of genes
-    generations: int | None = None  # None: likewise, and fewer if they stop gaining
-    seed: int = 1
 
 
 def _switch(node: Value) -> bool:
@@ -88,21 +88,59 @@ _EXPECTED = {"E_P": _expected, "E_Q": _expected}
 STEP_OPTIONS: Mapping[str, Mapping[str, Kind]] = {
     EVERY_STEP: _SHARED,
     "STRUCTURE": {**_SHARED, "E_P": _expected, "IIV": one_of(*IIV_STRATEGIES)},
-    "IIV": {**_SHARED, **_EXPECTED, "FULLBLOCK": _switch},
-    "ERROR": {**_SHARED, "GROUPS": _groups, "P_VALUE": _probability},
+    "IIV": {**_SHARED, **_EXPECTED},
+    "ERROR": {**_SHARED, "GROUPS": _groups},
     "IOV": {**_SHARED, **_EXPECTED, "BLOCK": one_of("EXPLICIT", "DISJOINT", "JOINT", "SAME_AS_IIV")},
     "ALLOMETRY": _SHARED,
-    "COVARIATE": {**_SHARED, "P_FORWARD": _probability, "P_BACKWARD": _probability, "ADAPTIVE": _switch},
+    "COVARIATE": {**_SHARED, "P_FORWARD": _probability, "P_BACKWARD": _probability},
+    "JOINT": _SHARED,
+}
+
+_IN = "mflc.runtime.steps."
+_FULLBLOCK, _ADAPTIVE = {"FULLBLOCK": _switch}, {"ADAPTIVE": _switch}
+_EVOLUTION = {"POPULATION": kind.whole(5, 1000), "GENERATIONS": kind.whole(1, 1000), "SEED": kind.whole(0, 2**32 - 1)}
+# The checks, the editor's help and the search all read this table. A step's first algorithm is its default.
+ALGORITHMS: Mapping[str, dict[str, Algorithm]] = {
+    "STRUCTURE": {
+        "REDUCED_STEPWISE": Algorithm(_IN + "structure:search", "One feature at a time; paths that meet are merged."),
+        "EXHAUSTIVE_STEPWISE": Algorithm(_IN + "structure:search", "One feature at a time, in every order."),
+        "EXHAUSTIVE": Algorithm(_IN + "structure:search", "Every structure, each from the base."),
+    },
+    "IIV": {
+        "STEPWISE": Algorithm(_IN + "iiv:stepwise", "Etas and blocks together, one move at a time."),
+        "TOP_DOWN": Algorithm(_IN + "iiv:top_down", "Every subset of the etas, then their blocks.", _FULLBLOCK),
+        "BOTTOM_UP": Algorithm(_IN + "iiv:bottom_up", "Adds etas while that gains, then their blocks.", _FULLBLOCK),
+    },
+    "ERROR": {
+        "DIRECT": Algorithm(_IN + "error:direct", "Fits every error model."),
+        "CWRES": Algorithm(
+            _IN + "cwres:search", "Fits what the residuals suggest.", {"P_VALUE": _probability}, needs_data=True
+        ),
+    },
+    "IOV": {
+        "STEPWISE": Algorithm(_IN + "iov:stepwise", "Adds or removes one IOV at a time."),
+        "EXHAUSTIVE": Algorithm(_IN + "iov:exhaustive", "Every subset of the IOVs."),
+    },
+    "ALLOMETRY": {"EXHAUSTIVE": Algorithm(_IN + "allometry:search", "Every size scaling, and none.")},
+    "COVARIATE": {
+        "SCM": Algorithm(_IN + "covariates:scm", "Forward and backward tests.", _ADAPTIVE, by_p_values=True),
+        "SCM_FORWARD": Algorithm(_IN + "covariates:scm_forward", "Forward tests only.", _ADAPTIVE, by_p_values=True),
+        "SAMBA": Algorithm(_IN + "samba:search", "Fits what regression on the etas suggests.", needs_data=True),
+    },
     "JOINT": {
-        **_SHARED,
-        "POPULATION": kind.whole(5, 1000),
-        "GENERATIONS": kind.whole(1, 1000),
-        "SEED": kind.whole(0, 2**32 - 1),
+        "GA": Algorithm(_IN + "joint:search", "A genetic algorithm over every choice.", _EVOLUTION),
+        "PSO": Algorithm(_IN + "joint:search", "A particle swarm over every choice.", _EVOLUTION),
     },
 }
 
 
 def algorithm_of(step: str, name: Name) -> str:
-    if step not in STEP_ALGORITHMS:
+    if step not in ALGORITHMS:
         refuse("bad-argument", f"SEARCH({step}) takes options only", name.span)
-    return str(one_of(*STEP_ALGORITHMS[step])(name))
+    return str(one_of(*ALGORITHMS[step])(name))
+
+
+def option_kinds(step: str) -> dict[str, Kind]:
+    """The step's options, and those of all its algorithms."""
+    own = (algorithm.options for algorithm in ALGORITHMS.get(step, {}).values())
+    return {name: read for options in (STEP_OPTIONS[step], *own) for name, read in options.items()}

@@ -52,7 +52,6 @@ class Space:
     features: tuple[Feature, ...]
     exclusions: tuple[Exclusion, ...]
     route: Route | None
-    algorithm: str
     iiv_strategy: str
     own_iiv: bool  # forced IIV statements replace the start model's random effects
     transforms: tuple[tuple[str, str], ...]
@@ -126,7 +125,11 @@ class Space:
         return replace(model, settings=tuple(settings))
 
     def options(self, step: str) -> Options:
-        return dict(self.searches).get(step, Options())
+        return dict(self.searches)[step]
+
+    @property
+    def algorithm(self) -> str:
+        return self.options("STRUCTURE").algorithm
 
     def excludes(self, model: Model) -> str | None:
         """The EXCLUDE statement that rules the model out, if one does."""

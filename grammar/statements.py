@@ -12,7 +12,6 @@ from mflc.grammar.formula import Name, Number
 from mflc.grammar.tree import Argument, Statement, Value
 
 ROUTES = ("ORAL", "IV", "IVORAL", "NONE")
-ALGORITHMS = ("REDUCED_STEPWISE", "EXHAUSTIVE_STEPWISE", "EXHAUSTIVE")
 IIV_STRATEGIES = ("NO_ADD", "ABSORPTION_DELAY", "ADD_DIAGONAL", "FULLBLOCK")
 STEPS = ("STRUCTURE", "IIV", "ERROR", "IOV", "ALLOMETRY", "COVARIATE")
 ABSORPTIONS = ("FO", "ZO", "SEQ-ZO-FO", "WEIBULL", "INST")

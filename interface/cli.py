@@ -25,8 +25,9 @@ from mflc.commands.shared import (
     text_option,
     workers_option,
 )
+from mflc.compiler.options import ALGORITHMS
 from mflc.grammar.diagnostic import Diagnostic, MflError, in_order
-from mflc.grammar.statements import ALGORITHMS, SIGNATURES
+from mflc.grammar.statements import SIGNATURES
 from mflc.results.finalists import METHODS
 from mflc.results.fits import Run
 from mflc.results.tables import diagnostics_json, to_csv, to_json
@@ -43,7 +44,9 @@ __all__ = [
 ]
 
 _algorithm = click.option(
-    "--algorithm", type=click.Choice(ALGORITHMS, case_sensitive=False), help="Overrides SEARCH(STRUCTURE, ...)."
+    "--algorithm",
+    type=click.Choice(ALGORITHMS["STRUCTURE"], case_sensitive=False),
+    help="Overrides SEARCH(STRUCTURE, ...).",
 )
 _out = click.option("--out", type=PATH, metavar="DIR", help="The run folder. Repeating the command resumes.")
 _report = click.option("--report/--no-report", default=True, help="Whether --out gets report.html. Default: it does.")

@@ -16,7 +16,7 @@ from mflc.grammar.arguments import Choice
 from mflc.grammar.formula import FUNCTIONS
 from mflc.grammar.glossary import SUMMARIES
 from mflc.grammar.sources import Source
-from mflc.grammar.statements import ALGORITHMS, IIV_STRATEGIES, SIGNATURES
+from mflc.grammar.statements import IIV_STRATEGIES, SIGNATURES
 
 ROOT = Path(__file__).parents[1]
 
@@ -112,6 +112,9 @@ def test_session(client, tmp_path):
         ("LAGTIME(ON); INIT(|", "POP_MDT", "MDT"),
         ("DOSE(ORAL, |", "LAG = ", "LOWER = "),
         ("PARAMETER(CL = 2 * (1 -|", "EXP", "FO"),
+        ("SEARCH(IIV, |", "TOP_DOWN", "SCM"),
+        ("SEARCH(ERROR, CWRES, |", "P_VALUE = ", "DIRECT"),
+        ("SEARCH(IOV, block = |", "DISJOINT", "BIC"),
         ("# a remark|", None, "ABSORPTION"),
     ],
 )
@@ -131,8 +134,11 @@ def test_glossary_and_highlighting_follow_the_statement_table():
     grammar = json.loads((ROOT / "editors" / "mfl.tmLanguage.json").read_text())
     patterns = {p["name"].removesuffix(".mfl"): p["match"] for p in grammar["patterns"]}
     choices = [kind for s in SIGNATURES.values() for kind in s.positional if isinstance(kind, Choice)]
-    options = {*ALGORITHMS, *IIV_STRATEGIES, "NONE"}.union(*(choice.options for choice in choices))
+    options = {*IIV_STRATEGIES, "NONE"}.union(*(choice.options for choice in choices))
     assert SUMMARIES.keys() == SIGNATURES.keys()
+    assert re.findall(patterns["meta.search"], "search(IIV, top_down); SEARCH(IIV, cutoff = 1)") == [
+        ("IIV", "top_down")
+    ]
     for scope, words in (
         ("keyword.control", SIGNATURES),
         ("support.function", FUNCTIONS),

@@ -1,15 +1,21 @@
 """Each step's candidates and rules, with an estimator whose answers are known."""
 
+import inspect
 import json
 from dataclasses import replace
 from math import log
+from pkgutil import resolve_name
 from random import Random
 
 import pytest
 
 import mflc
 from mflc.compiler.choices import Choices
+from mflc.compiler.options import ALGORITHMS, Algorithm
 from mflc.compiler.summary import block_text, summary
+from mflc.editor.assistance import complete
+from mflc.grammar import arguments
+from mflc.grammar.sources import Source
 from mflc.runtime.steps.iiv import number_step
 
 ALL_IIV = "IIV?(@PK,EXP);COVARIANCE?(IIV,@IIV);"
@@ -225,3 +231,35 @@ def test_faulty_options(text, words):
     report = mflc.check(text)
     assert not report.ok
     assert words in "".join(map(str, report.diagnostics))
+
+
+def test_another_algorithms_option_is_named():
+    (warning,) = mflc.check(f"ROUTE(IV);{ALL_IIV}SEARCH(IIV, fullblock = ON)").diagnostics
+    assert (warning.code, warning.hint) == ("unused", "it is for TOP_DOWN and BOTTOM_UP")
+
+
+def test_each_algorithm_has_a_generator_that_takes_its_options():
+    for algorithm in (algorithm for offered in ALGORITHMS.values() for algorithm in offered.values()):
+        keywords = list(inspect.signature(resolve_name(algorithm.routine)).parameters)[1:]
+        assert keywords == [option.lower() for option in algorithm.options]
+
+
+def greedy(visit, *, rounds=10):
+    for _ in range(rounds):
+        model, choices = visit.incumbent, visit.choices
+        others = [other for _, other in choices.switched(model, "IIV", choices.eta_options("IIV", model))]
+        if (yield from visit.compare(others, "choices of one eta")) == model:
+            return
+
+
+def test_one_entry_adds_an_algorithm(monkeypatch):
+    text = "ROUTE(IV);PERIPHERALS(1);IIV?(@PK,EXP);SEARCH(IIV, GREEDY%s)"
+    assert not mflc.check(text % "").ok
+    entry = Algorithm(f"{__name__}:greedy", "Switches the best eta.", {"ROUNDS": arguments.whole(1, 100)})
+    monkeypatch.setitem(ALGORITHMS["IIV"], "GREEDY", entry)
+
+    assert not mflc.check(text % ", rounds = 0").ok
+    offered = {suggestion.text: suggestion.detail for suggestion in complete(Source("SEARCH(IIV, "), 12)}
+    assert (offered["GREEDY"], "ROUNDS = " in offered) == (entry.summary, True)
+    ofv = distance_from([["CL"], ["VC"], ["QP1"], ["VP1"]])
+    assert [len(search(text % options, ofv).final.model.iiv.etas) for options in (", rounds = 1", "")] == [3, 4]

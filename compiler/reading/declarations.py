@@ -20,7 +20,7 @@ from mflc.compiler.model import (
     Swarm,
     Theta,
 )
-from mflc.compiler.options import EVERY_STEP, STEP_OPTIONS, Options, algorithm_of
+from mflc.compiler.options import ALGORITHMS, EVERY_STEP, STEP_OPTIONS, Options, algorithm_of, option_kinds
 from mflc.grammar.diagnostic import Diagnostic, MflError, Span, suggest
 from mflc.grammar.formula import Apply, Formula, Name
 from mflc.grammar.statements import Clause
@@ -144,31 +144,44 @@ class Declarations:
         step, algorithm = clause.values
         if algorithm:
             self._state(f"SEARCH({step})", "ALGORITHM", algorithm_of(step, algorithm), algorithm.span)
+        kinds = option_kinds(step)
         for key, value in clause.options.items():
-            if read := STEP_OPTIONS[step].get(key.name):
+            if read := kinds.get(key.name):
                 self._state(f"SEARCH({step})", key.name, read(value), key.span)
             else:
-                hint = suggest(key.name, STEP_OPTIONS[step], f"it has {', '.join(STEP_OPTIONS[step]).lower()}")
+                hint = suggest(key.name, kinds, f"it has {', '.join(kinds).lower()}")
                 self._fault("unknown-option", f"this step has no option {key}", key.span, hint)
 
-    def searches(self) -> tuple[tuple[str, Options], ...]:
-        """Each step's options. What it does not state is as for all steps."""
-        found = []
-        for step in STEP_OPTIONS:
-            stated = dict(self.every(f"SEARCH({EVERY_STEP})") + self.every(f"SEARCH({step})"))
-            options = Options(**{key.lower(): value for key, value in stated.items() if key != "IIV"})
-            if options.criterion == "LRT" and options.cutoff is not None and not 0 < options.cutoff < 1:
-                span = self.places.get((f"SEARCH({step})", "CUTOFF")) or self.places["SEARCH(ALL)", "CUTOFF"]
-                self._fault("bad-argument", "under LRT, the cutoff is a probability between 0 and 1", span)
-            if step != "IIV" and self.single(f"SEARCH({step})", "CRITERION") == "BIC_IIV":
-                message = "BIC_IIV charges nothing for a theta, so it can rank only the IIV step"
-                self._fault("bad-argument", message, self.places[f"SEARCH({step})", "CRITERION"], "use BIC")
-            for key in ("CRITERION", "CUTOFF") if step == "COVARIATE" and options.algorithm != "SAMBA" else ():
-                if span := self.places.get(("SEARCH(COVARIATE)", key)):
-                    message = f"SCM goes by p values, and has no {key.lower()}"
-                    self._fault("unknown-option", message, span, "set p_forward and p_backward")
-            found.append((step, options))
-        return tuple(found)
+    def searches(self, structural: str | None) -> tuple[tuple[str, Options], ...]:
+        """Each step's options. `structural` overrides the algorithm of STRUCTURE."""
+        return tuple((step, self._search(step, structural if step == "STRUCTURE" else None)) for step in STEP_OPTIONS)
+
+    def _search(self, step: str, algorithm: str | None) -> Options:
+        """What the step does not state is as for all steps."""
+        topic, offered = f"SEARCH({step})", ALGORITHMS.get(step, {})
+        stated = dict(self.every(f"SEARCH({EVERY_STEP})") + self.every(topic))
+        name = algorithm or stated.get("ALGORITHM") or next(iter(offered), "")
+        own = []
+        for key in (key for key in stated if key not in ("ALGORITHM", *STEP_OPTIONS[step])):
+            if key in offered[name].options:
+                own.append((key.lower(), stated[key]))
+            else:
+                message = f"{name} has no option {key.lower()}, so this has no effect"
+                hint = "it is for " + " and ".join(other for other in offered if key in offered[other].options)
+                self.faults.append(Diagnostic("unused", message, self.places[topic, key], hint, "warning"))
+        shared = {key.lower(): value for key, value in stated.items() if key in STEP_OPTIONS[step] and key != "IIV"}
+        options = Options(name, tuple(own), **shared)
+        if options.criterion == "LRT" and options.cutoff is not None and not 0 < options.cutoff < 1:
+            span = self.places.get((topic, "CUTOFF")) or self.places["SEARCH(ALL)", "CUTOFF"]
+            self._fault("bad-argument", "under LRT, the cutoff is a probability between 0 and 1", span)
+        if step != "IIV" and self.single(topic, "CRITERION") == "BIC_IIV":
+            message = "BIC_IIV charges nothing for a theta, so it can rank only the IIV step"
+            self._fault("bad-argument", message, self.places[topic, "CRITERION"], "use BIC")
+        for key in ("CRITERION", "CUTOFF") if offered and offered[name].by_p_values else ():
+            if span := self.places.get((topic, key)):
+                message = f"{name} goes by p values, and has no {key.lower()}"
+                self._fault("unknown-option", message, span, "set p_forward and p_backward")
+        return options
 
     def settings(self) -> tuple[Setting, ...]:
         names = sorted(name for topic, name in self.places if topic == "setting")

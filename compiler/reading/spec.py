@@ -64,7 +64,6 @@ def read_space(
         features,
         exclusions,
         route,
-        algorithm or declared.single("SEARCH(STRUCTURE)", "ALGORITHM") or "REDUCED_STEPWISE",
         declared.single("SEARCH(STRUCTURE)", "IIV") or ("NO_ADD" if own_iiv else "ABSORPTION_DELAY"),
         own_iiv,
         tuple(declared.every("TRANSFORM")),
@@ -72,7 +71,7 @@ def read_space(
         parsed.source.folder / path if (path := declared.single("DATA")) else None,
         clauses,
         forms,
-        searches=declared.searches(),
+        searches=declared.searches(algorithm),
         strategy=tuple(step for name in declared.single("STRATEGY") or joint for step in ORDERS.get(name, (name,))),
     )
     return space, faults

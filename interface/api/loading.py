@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 from mflc.compiler import strictness, units
 from mflc.compiler.features import settle
 from mflc.compiler.model import Model, Route
+from mflc.compiler.options import ALGORITHMS
 from mflc.compiler.reading.checks import MISMATCH, check_columns, check_space, unsupported
 from mflc.compiler.reading.spec import parse_spec, read_space
 from mflc.compiler.space import Space
@@ -19,7 +20,7 @@ from mflc.grammar.arguments import one_of, refuse
 from mflc.grammar.diagnostic import Diagnostic, MflError, Span, in_order, raise_errors
 from mflc.grammar.formula import Name, Text
 from mflc.grammar.sources import Parsed, Source, read_source
-from mflc.grammar.statements import ALGORITHMS, FAMILIES, FEATURES, ROUTES, STRUCTURAL, bind
+from mflc.grammar.statements import FAMILIES, FEATURES, ROUTES, STRUCTURAL, bind
 from mflc.grammar.tree import Argument, Listing, Statement
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def load(
         lent = tuple(c for c in given.clauses if c.keyword not in (*FEATURES, *_NOT_LENT, *own))
         parsed, route = replace(parsed, clauses=(*lent, *parsed.clauses)), given.route
     route = route and one_of(*ROUTES)(Name(route.upper()))
-    algorithm = algorithm and one_of(*ALGORITHMS)(Name(algorithm.upper().replace("-", "_")))
+    algorithm = algorithm and one_of(*ALGORITHMS["STRUCTURE"])(Name(algorithm.upper().replace("-", "_")))
     space, found = read_space(
         parsed, cast("Route | None", route), algorithm, given.structures[0].extension if given else None
     )

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from mflc.api.loading import Data, Loaded, Spec, against_data, load, not_one_model, source_of
 from mflc.api.outside import Estimator, as_estimate
 from mflc.compiler.model import Model
+from mflc.compiler.options import ALGORITHMS
 from mflc.compiler.space import Space
 from mflc.folders.inputs import Inputs
 from mflc.grammar.arguments import refuse
@@ -212,7 +213,7 @@ def search(
     loaded = load(spec, route=route, algorithm=algorithm, fitting=True, need_data=False)
     warnings = raise_errors(loaded.diagnostics)
     for step, options in loaded.space.searches:
-        if options.algorithm in ("CWRES", "SAMBA"):
+        if options.algorithm and ALGORITHMS[step][options.algorithm].needs_data:
             refuse("unsupported", f"{options.algorithm} in SEARCH({step}) needs mflc's own estimator", None)
     for feature in (f for f in loaded.space.features if f.category == "COVARIATE" and f.arguments[1][0] == "@"):
         refuse("unsupported", f"without data, {feature.arguments[1]} needs a LET", feature.place(1))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lark import Token
 
 from mflc.compiler.features import COLUMN_SYMBOLS, PARAMETER_SYMBOLS
-from mflc.compiler.options import STEP_ALGORITHMS, STEP_OPTIONS
+from mflc.compiler.options import ALGORITHMS, STEP_OPTIONS, option_kinds
 from mflc.compiler.reading.checks import parameters_of
 from mflc.compiler.reading.spec import parse_spec, read_space
 from mflc.grammar import arguments
@@ -48,6 +48,8 @@ def complete(source: Source, offset: int) -> list[Suggestion]:
     keyword, position, key = _place(statement[:-1])
     if keyword is None:
         return [Suggestion(name, "Keyword", signature.usage) for name, signature in SIGNATURES.items()]
+    if keyword == "SEARCH" and position and (step := statement[2].upper()) in STEP_OPTIONS:
+        return list(_searching(step, position, key))
     return list(dict.fromkeys(_arguments(parsed, keyword, position, key)))
 
 
@@ -90,16 +92,21 @@ def _place(tokens: Sequence[Token]) -> tuple[str | None, int, str | None]:
     return next((frame for frame in reversed(frames) if frame[0]), (None, 0, None))
 
 
+def _searching(step: str, position: int, key: str | None) -> Iterator[Suggestion]:
+    kinds = option_kinds(step)
+    if key is None:
+        algorithms = ALGORITHMS.get(step, {}) if position == 1 else {}
+        yield from (Suggestion(name, "EnumMember", algorithm.summary) for name, algorithm in algorithms.items())
+        yield from (Suggestion(f"{option} = ", "Property") for option in kinds)
+    elif isinstance(kind := kinds.get(key), arguments.Choice):
+        yield from (Suggestion(option, "EnumMember") for option in kind.options)
+
+
 def _arguments(parsed: Parsed, keyword: str, position: int, key: str | None) -> Iterator[Suggestion]:
     signature = parsed.signatures[keyword]
     kind = signature.kind_of(position, key)
     if isinstance(kind, arguments.Choice):
         yield from (Suggestion(option, "EnumMember") for option in kind.options)
-    elif keyword == "SEARCH":
-        kinds = (options.get(key or "") for options in STEP_OPTIONS.values())
-        values = [value for kind in kinds if isinstance(kind, arguments.Choice) for value in kind.options]
-        algorithms = [name for names in STEP_ALGORITHMS.values() for name in names]
-        yield from (Suggestion(option, "EnumMember") for option in dict.fromkeys(values if key else algorithms))
     elif keyword == "EXCLUDE":
         yield from (Suggestion(name, "Keyword", SIGNATURES[name].usage) for name in STRUCTURAL)
     elif kind is arguments.formula:

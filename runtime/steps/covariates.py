@@ -5,20 +5,31 @@ from dataclasses import replace
 from itertools import combinations
 from math import isfinite
 
-from mflc.compiler.choices import forms_at
 from mflc.compiler.model import CovariateEffect, Model
 from mflc.runtime.ranking import AS_WELL, LikelihoodRatio, is_sound, likelihood_ratio
 from mflc.runtime.search import Routine
-from mflc.runtime.steps import samba
 from mflc.runtime.steps.path import SAME_OFV
 from mflc.runtime.steps.visit import Visit
 
 
-def search(visit: Visit) -> Routine[None]:
-    """A pair of parameter and covariate has one chance to enter, so that revisits do not let more noise in."""
+def scm(visit: Visit, *, adaptive: bool = False) -> Routine[None]:
+    yield from scm_forward(visit, adaptive=adaptive)
+    yield from backward(visit)
+
+
+def scm_forward(visit: Visit, *, adaptive: bool = False) -> Routine[None]:
+    offered = yield from offer(visit)
+    aside = yield from forward(visit, offered, adaptive=adaptive)
+    yield from forward(visit, aside, adaptive=True)
+    while (yield from _in_pairs(visit, offered)):
+        yield from forward(visit, _lacking(visit.incumbent, offered), adaptive=adaptive)
+
+
+def offer(visit: Visit) -> Routine[list[CovariateEffect]]:
+    """The effects that may enter. A pair has one chance, so that revisits do not let more noise in."""
     model, tested = visit.incumbent, visit.path.tested
     if not isfinite(visit.path[model].ofv):
-        return
+        return []
     held = set(map(_pair, model.covariates))
     untested = [effect for effect in visit.choices.effects(model, optional=True) if _pair(effect) not in tested]
     tested.update(held, map(_pair, untested))
@@ -26,19 +37,7 @@ def search(visit: Visit) -> Routine[None]:
         given = visit.incumbent
         others = (visit.choices.with_effects(given, (*given.covariates, e)) for e in untested if _pair(e) == pair)
         yield from visit.compare(others, f"forms of {pair[1]} on {pair[0]}")
-    offered = _lacking(model, untested)
-    if visit.options.algorithm == "SAMBA":
-        varying = forms_at(model, "IIV")
-        yield from samba.search(visit, [effect for effect in offered if effect.parameter in varying])
-        # Without an eta there is nothing to regress.
-        yield from _forward(visit, [effect for effect in offered if effect.parameter not in varying], adaptive=False)
-    else:
-        aside = yield from _forward(visit, offered, adaptive=visit.options.adaptive)
-        yield from _forward(visit, aside, adaptive=True)
-        while (yield from _in_pairs(visit, offered)):
-            yield from _forward(visit, _lacking(visit.incumbent, offered), adaptive=visit.options.adaptive)
-    if visit.options.algorithm != "SCM_FORWARD":
-        yield from _backward(visit)
+    return _lacking(model, untested)
 
 
 def _pair(effect: CovariateEffect) -> tuple[str, str]:
@@ -50,7 +49,7 @@ def _said(effect: CovariateEffect, test: LikelihoodRatio) -> str:
     return f"{effect.covariate} on {effect.parameter} ({result})"
 
 
-def _forward(visit: Visit, effects: Sequence[CovariateEffect], *, adaptive: bool) -> Routine[list[CovariateEffect]]:
+def forward(visit: Visit, effects: Sequence[CovariateEffect], *, adaptive: bool) -> Routine[list[CovariateEffect]]:
     """Returns what adaptive scope reduction has set aside."""
     path, alpha, aside = visit.path, visit.options.p_forward, list[CovariateEffect]()
     while effects:
@@ -130,10 +129,9 @@ def _most_significant(
     return None, refused
 
 
-def _backward(visit: Visit) -> Routine[None]:
+def backward(visit: Visit) -> Routine[None]:
     path, choices, alpha = visit.path, visit.choices, visit.options.p_backward
-    while True:
-        full = visit.incumbent
+    while isfinite(path[full := visit.incumbent].ofv):
         optional = choices.effects(full, optional=True, varying=choices.present(full))
         smaller = {
             choices.with_effects(full, (other for other in full.covariates if other != effect)): effect

@@ -19,16 +19,6 @@ _SPARE_COVARIANCE = 4.0  # about what the BIC gains when an idle covariance goes
 _FEW = 3  # so few etas have 15 models in all
 
 
-def search(visit: Visit) -> Routine[None]:
-    options = visit.choices.eta_options("IIV", visit.incumbent)
-    if visit.options.algorithm == "TOP_DOWN":
-        yield from _top_down(visit, options)
-    elif visit.options.algorithm == "BOTTOM_UP":
-        yield from _bottom_up(visit, options)
-    else:
-        yield from _stepwise(visit, options)
-
-
 def number_step(choices: Choices, base: Model, options: EtaOptions, *, fullblock: bool) -> list[Model]:
     """Every other choice of etas. The covariances that survive stay."""
     found = (_joined(choices, model) if fullblock else model for model in choices.subsets(base, "IIV", options))
@@ -52,23 +42,26 @@ def _fitted(visit: Visit, model: Model) -> Routine[Model]:
     return model
 
 
-def _top_down(visit: Visit, options: EtaOptions) -> Routine[None]:
-    choices, joins, given = visit.choices, visit.options.fullblock, visit.incumbent
+def top_down(visit: Visit, *, fullblock: bool = False) -> Routine[None]:
+    choices, given = visit.choices, visit.incumbent
+    options = choices.eta_options("IIV", given)
     full = _fullest(choices, given, options)
-    base = yield from _fitted(visit, _joined(choices, full) if joins else full)
+    base = yield from _fitted(visit, _joined(choices, full) if fullblock else full)
     if prod(map(len, options.values())) <= MOST_SUBSETS:
-        field = yield from visit.screen(number_step(choices, base, options, fullblock=joins), base)
+        field = yield from visit.screen(number_step(choices, base, options, fullblock=fullblock), base)
     else:
-        field = yield from visit.climb([base], lambda model: _numbers(visit, model, options))
+        field = yield from visit.climb([base], lambda model: _switched(choices, model, options, fullblock))
     yield from _then_blocks(visit, [base, *field])
 
 
-def _bottom_up(visit: Visit, options: EtaOptions) -> Routine[None]:
+def bottom_up(visit: Visit, *, fullblock: bool = False) -> Routine[None]:
+    options = visit.choices.eta_options("IIV", visit.incumbent)
     forms = {name: form for name, form in forms_at(visit.incumbent, "IIV").items() if None not in options.get(name, ())}
     base = yield from _fitted(visit, visit.choices.with_etas(visit.incumbent, "IIV", forms))
 
     def larger(model: Model) -> Iterator[Model]:
-        return (other for other in _numbers(visit, model, options) if len(other.iiv.etas) >= len(model.iiv.etas))
+        others = _switched(visit.choices, model, options, fullblock)
+        return (other for other in others if len(other.iiv.etas) >= len(model.iiv.etas))
 
     yield from _then_blocks(visit, (yield from visit.climb([base], larger)))
 
@@ -94,9 +87,10 @@ def choose_blocks(visit: Visit, level: str, most: int = _MOST_PARTITIONED) -> Ro
     yield from visit.choose(field, f"{level} block structures")
 
 
-def _stepwise(visit: Visit, options: EtaOptions) -> Routine[None]:
+def stepwise(visit: Visit) -> Routine[None]:
     """Etas and blocks together, since an eta may be worth having only for its correlation with another."""
     choices, given = visit.choices, visit.incumbent
+    options = choices.eta_options("IIV", given)
     full = _joined(choices, _fullest(choices, given, options))
     if len(choices.joinable(full, "IIV")) <= _FEW and prod(map(len, options.values())) <= 2**_FEW:
         subsets = choices.subsets(given, "IIV", options)
@@ -115,9 +109,9 @@ def _stepwise(visit: Visit, options: EtaOptions) -> Routine[None]:
     yield from visit.choose(field, "choices of etas and blocks")
 
 
-def _numbers(visit: Visit, model: Model, options: EtaOptions) -> Iterator[Model]:
-    for _, other in visit.choices.switched(model, "IIV", options):
-        yield _joined(visit.choices, other) if visit.options.fullblock else other
+def _switched(choices: Choices, model: Model, options: EtaOptions, fullblock: bool) -> Iterator[Model]:
+    for _, other in choices.switched(model, "IIV", options):
+        yield _joined(choices, other) if fullblock else other
 
 
 def _smaller(choices: Choices, model: Model, options: EtaOptions) -> Iterator[Model]:

@@ -11,9 +11,17 @@ from mflc.runtime.steps.iiv import MOST_SUBSETS, choose_blocks
 from mflc.runtime.steps.visit import Visit
 
 
-def search(visit: Visit) -> Routine[None]:
+def stepwise(visit: Visit) -> Routine[None]:
+    return _search(visit, most_subsets=0)
+
+
+def exhaustive(visit: Visit) -> Routine[None]:
+    return _search(visit, MOST_SUBSETS)
+
+
+def _search(visit: Visit, most_subsets: int) -> Routine[None]:
     choices = visit.choices
-    yield from _choose(visit, "IOV", choices.eta_options("IOV", visit.incumbent), "choices of IOV")
+    yield from _choose(visit, "IOV", choices.eta_options("IOV", visit.incumbent), most_subsets, "choices of IOV")
     if visit.options.block == "EXPLICIT":
         yield from choose_blocks(visit, "IOV", most=4)
     model = visit.incumbent
@@ -25,16 +33,16 @@ def search(visit: Visit) -> Routine[None]:
         for name, form in forms_at(model, "IIV").items()
         if name in kappas and name not in held and None in offered.get(name, [None])
     }
-    yield from _choose(visit, "IIV", removable, "choices of the IIV beside IOV")
+    yield from _choose(visit, "IIV", removable, most_subsets, "choices of the IIV beside IOV")
 
 
-def _choose(visit: Visit, level: str, options: EtaOptions, subject: str) -> Routine[None]:
+def _choose(visit: Visit, level: str, options: EtaOptions, most_subsets: int, subject: str) -> Routine[None]:
     choices, model = visit.choices, visit.incumbent
 
     def neighbours(model: Model) -> Iterator[Model]:
         return (blocked(visit, other) for _, other in choices.switched(model, level, options))
 
-    if visit.options.algorithm == "EXHAUSTIVE" and prod(map(len, options.values())) <= MOST_SUBSETS:
+    if prod(map(len, options.values())) <= most_subsets:
         field = yield from visit.screen((blocked(visit, m) for m in choices.subsets(model, level, options)), model)
     else:
         field = yield from visit.climb([model], neighbours, detours=0)

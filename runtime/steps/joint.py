@@ -25,9 +25,10 @@ _PER_CHANGE = 10.0  # a parent that scores this much worse counts as one change 
 _FIRST_EFFECTS = 2.0  # covariate effects in an average member of the first generation
 
 
-def search(visit: Visit) -> Routine[None]:
-    joint = _Joint(visit)
-    yield from joint.evolve()
+def search(visit: Visit, *, population: int = 0, generations: int = 0, seed: int = 1) -> Routine[None]:
+    """The algorithm's name is that of an `Optimiser`. The sizes that are not stated go by the number of genes."""
+    joint = _Joint(visit, seed)
+    yield from joint.evolve(population, generations)
     yield from joint.finish()
     yield from visit.choose(list(joint.field), "models, after the downhill finish")
 
@@ -39,7 +40,7 @@ class _Lender(NamedTuple):
 
 
 class _Joint:
-    def __init__(self, visit: Visit) -> None:
+    def __init__(self, visit: Visit, seed: int) -> None:
         start = visit.incumbent
         self.visit, self.path, self.options = visit, visit.path, visit.options
         self.errors, self.occasions = Visit(visit.path, "ERROR", start), Visit(visit.path, "IOV", start)
@@ -47,28 +48,28 @@ class _Joint:
         self.finer = {dvid: error.cuts_of(self.errors, dvid, fine=True) for dvid in start.errors}
         self.genome = Genome(visit.choices, start, cuts)
         self.counts = np.array([len(alleles) for alleles in self.genome.genes.values()])
-        self.random = np.random.default_rng(self.options.seed)
+        self.seed, self.random = seed, np.random.default_rng(seed)
         self.field: dict[Model, float] = {}  # each model's fitness, the lower the better
         self.lenders: dict[Structure, list[_Lender]] = {}
         self._enter(start)
         self.expanded: dict[Model, bool] = {}  # whether every neighbour has been fitted
         self.hopeless = set[object]()
 
-    def evolve(self) -> Routine[None]:
+    def evolve(self, population: int, generations: int) -> Routine[None]:
         from pymoo.operators.crossover.ux import UniformCrossover
 
-        options, method, genes = self.options, self.options.algorithm or "GA", len(self.counts)
+        seed, method, genes = self.seed, self.options.algorithm, len(self.counts)
         if not genes:
             return
-        size = options.population or min(max(2 * genes, 10), 60)
-        generations = options.generations or max(genes // 2, 4)
+        size = population or min(max(2 * genes, 10), 60)
+        most = generations or max(genes // 2, 4)
         # Alleles have no order, so a child takes each from one parent and never a value between.
         breeding = {"crossover": UniformCrossover()} if method == "GA" else {}
         optimiser = Optimiser(
-            method, np.zeros(genes), np.ones(genes), seed=options.seed, size=size, generations=generations, **breeding
+            method, np.zeros(genes), np.ones(genes), seed=seed, size=size, generations=most, **breeding
         )
         stalled = 0
-        while optimiser.generation < generations and (stalled < _STALL or options.generations):
+        while optimiser.generation < most and (stalled < _STALL or generations):
             positions, best = optimiser.ask(), min(self.field.values())
             if not optimiser.generation:
                 self._thin(positions)
@@ -78,7 +79,7 @@ class _Joint:
             yield from self.fit(filter(None, models))
             optimiser.tell([self.field[model] if model else inf for model in models], positions)
             stalled = 0 if min(self.field.values()) < best else stalled + 1
-        subject = f"models in {optimiser.generation} generations of {method} (population {size}, seed {options.seed})"
+        subject = f"models in {optimiser.generation} generations of {method} (population {size}, seed {seed})"
         leader = min(self.field, key=self.visit.key)
         self.path.decide(self.visit.step, leader, "ended the evolution", f"the best of {len(self.field)} {subject}")
 

@@ -8,19 +8,29 @@ from math import log
 import numpy as np
 import pandas as pd
 
+from mflc.compiler.choices import forms_at
 from mflc.compiler.model import CovariateEffect
 from mflc.compiler.statistics import CATEGORICAL, eta_name
 from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
+from mflc.runtime.evaluation.residuals import conditional_draws
 from mflc.runtime.search import Routine
+from mflc.runtime.steps import covariates
 from mflc.runtime.steps.visit import Visit
 
 _DRAWS, _MOST_EFFECTS = 10, 3
 
 
-def search(visit: Visit, effects: Sequence[CovariateEffect]) -> Routine[None]:
-    from mflc.runtime.evaluation.residuals import conditional_draws
+def search(visit: Visit) -> Routine[None]:
+    varying = forms_at(visit.incumbent, "IIV")
+    offered = yield from covariates.offer(visit)
+    yield from _by_regression(visit, [effect for effect in offered if effect.parameter in varying])
+    # Without an eta there is nothing to regress.
+    yield from covariates.forward(visit, [e for e in offered if e.parameter not in varying], adaptive=False)
+    yield from covariates.backward(visit)
 
+
+def _by_regression(visit: Visit, effects: Sequence[CovariateEffect]) -> Routine[None]:
     study = visit.path.study
     assert study
     design = study.design

@@ -1,31 +1,23 @@
 """The order of the steps: a fixed one, or mflc's own, which starts from the best of the fixed ones."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import isfinite
+from pkgutil import resolve_name
 
 from mflc.compiler.choices import Choices
 from mflc.compiler.model import Model, Structure
-from mflc.compiler.options import EVERY_STEP, ORDERS
+from mflc.compiler.options import ALGORITHMS, EVERY_STEP, ORDERS
 from mflc.compiler.space import Space
 from mflc.compiler.summary import change, summary
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.runtime.data.study import Study
 from mflc.runtime.ranking import is_sound, mixed_bic
 from mflc.runtime.search import Outcome, Progress, Proposal, Routine
-from mflc.runtime.steps import allometry, covariates, error, iiv, iov, joint, structure
+from mflc.runtime.steps import iiv
 from mflc.runtime.steps.path import Path
 from mflc.runtime.steps.visit import Visit
 
-_SEARCHES: Mapping[str, Callable[[Visit], Routine[None]]] = {
-    "STRUCTURE": structure.search,
-    "IIV": iiv.search,
-    "ERROR": error.search,
-    "IOV": iov.search,
-    "ALLOMETRY": allometry.search,
-    "COVARIATE": covariates.search,
-    "JOINT": joint.search,
-}
 _IN_REACH = 15.0  # another structure this close may win with random effects of its own
 _NEAR_TIE, _MOST_RIVALS = 6.0, 2
 _MOST_ROUNDS = 6
@@ -82,7 +74,8 @@ def develop(space: Space, study: Study | None, progress: Progress) -> Routine[Ou
 
 def _run(path: Path, step: str, model: Model) -> Routine[Model]:
     visit = Visit(path, step, model)
-    yield from _SEARCHES[step](visit)
+    search = resolve_name(ALGORITHMS[step][visit.options.algorithm].routine)
+    yield from search(visit, **dict(visit.options.own))
     path.searched.add((step, visit.incumbent.structure))
     path.kept.add((step, visit.incumbent))
     if visit.options.retries:
