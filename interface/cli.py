@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -249,9 +248,12 @@ def init(data: Path, out: Path | None, route: str | None, roles: tuple[str, ...]
 @click.option("--stdio", is_flag=True, hidden=True, expose_value=False)  # some editors always pass it
 def lsp() -> None:
     """Serve diagnostics, completion, hover and formatting to an editor, over standard input and output."""
-    if find_spec("pygls") is None:
-        hint = 'in mflc\'s source folder, run: python -m pip install ".[lsp]"'
-        refused(MflError([Diagnostic("missing-extra", "the language server needs the extra lsp", None, hint)]), False)
+    from mflc.runtime.extras import import_extra
+
+    try:
+        import_extra("pygls", "lsp", "the language server")
+    except MflError as error:
+        refused(error, False)
     from mflc.editor.lsp import server
 
     server.start_io()

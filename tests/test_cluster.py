@@ -9,11 +9,10 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
+from command_line import command
 from distributed import Client, LocalCluster
 
 import mflc
-from mflc.cli import main
 from mflc.runtime import storage
 from mflc.runtime.search import Progress
 from mflc.runtime.work import cluster as remote
@@ -78,8 +77,8 @@ def test_another_version_is_refused(client, monkeypatch, late):
         monkeypatch.setattr(remote.Cluster, "_check", lambda self: None)
     monkeypatch.setattr(remote, "code_digest", Impostor())
     arguments = ["run", "-e", SPEC, "--data", str(DATA), "--scheduler", client.scheduler.address]
-    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    assert (result.exit_code, "does not have this version of mflc" in result.stderr) == (1, True)
+    result = command(*arguments, status=1)
+    assert "does not have this version of mflc" in result.stderr
 
 
 class Impostor:
@@ -100,9 +99,7 @@ def test_a_malformed_address_is_refused():
 def test_a_missing_extra_and_a_wrong_command_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     arguments = ["run", "-e", SPEC, "--data", str(DATA), "--scheduler"]
-    result = CliRunner().invoke(main, [*arguments, "unused"], catch_exceptions=False)
-    assert (result.exit_code, 'pip install ".[dask]"' in result.stderr) == (1, True)
-    assert [CliRunner().invoke(main, arguments + more).exit_code for more in ([""], ["unused", "--workers=2"])] == [
-        2,
-        2,
-    ]
+    result = command(*arguments, "unused", status=1)
+    assert 'pip install "distributed>=' in result.stderr
+    command(*arguments, "", status=2)
+    command(*arguments, "unused", "--workers=2", status=2)

@@ -1,7 +1,6 @@
 """The command line and the API, end to end."""
 
 import csv
-import json
 import math
 import subprocess
 import sys
@@ -9,24 +8,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from click.testing import CliRunner
+from command_line import command, strict_json
 
 import mflc
-from mflc.cli import main
 
 THEOPHYLLINE = Path(__file__).parents[1] / "examples" / "theophylline.csv"
 SEARCH = "ABSORPTION([FO,ZO]);LAGTIME([OFF,ON])"
 BOLUS = "ROUTE(IV);INIT(POP_CL,1);INIT(POP_VC,10)"
-
-
-def command(*arguments, status=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def strict_json(text):
-    return json.loads(text, parse_constant=pytest.fail)
 
 
 def test_check_json():

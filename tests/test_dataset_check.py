@@ -3,10 +3,9 @@
 import json
 
 import pytest
-from click.testing import CliRunner
+from command_line import command
 
 import mflc
-from mflc.cli import main
 
 ROWS = """A study
 ID,TIME,AMT,RATE,II,ADDL,MDV,CONC,WT,SEX,PART
@@ -28,7 +27,7 @@ def data(tmp_path):
 
 def test_the_summary_accounts_for_every_row(data):
     arguments = ["check", "-e", "COLUMN(DV = CONC); FILTER(PART == 1)", "--data", str(data)]
-    found = json.loads(CliRunner().invoke(main, [*arguments, "--json"]).stdout)["data"]
+    found = json.loads(command(*arguments, "--json").stdout)["data"]
     counts = [found[f"n_{name}"] for name in ("rows", "subjects", "doses", "observations")]
     assert (counts, found["dose_records"], found["route"]) == ([20, 6, 18, 12], {"infusion": 6, "with ADDL": 6}, "IV")
     assert {rows["reason"]: rows["lines"] for rows in found["dropped"] + found["unscored"]} == {
@@ -39,17 +38,17 @@ def test_the_summary_accounts_for_every_row(data):
         "MDV is 100 or 101": [25],
         "left out by FILTER(PART == 1)": [26],
     }
-    text = CliRunner().invoke(main, arguments).stdout
+    text = command(*arguments).stdout
     for words in ("WT: 55 to 95, median 70; missing for 1 subject", "SEX: F, M", "DV = CONC", "PART: constant"):
         assert words in text
 
 
 def test_a_dataset_needs_no_spec(data):
     data.write_text(ROWS.replace("CONC", "DV").replace("7,x", "7,1"))
-    result = CliRunner().invoke(main, ["check", "--data", str(data)])
+    result = command("check", "--data", data)
     assert (result.exit_code, result.stdout) == (0, f"{mflc.check(data=data)}\n")
     assert "IV: every dose is an infusion" in result.stdout
-    assert CliRunner().invoke(main, ["check"]).exit_code == 2
+    command("check", status=2)
     assert not mflc.check().ok
 
 

@@ -141,7 +141,7 @@ def test_a_missing_library_and_a_damaged_file_are_named(tmp_path, monkeypatch, w
     path.write_bytes(path.read_bytes()[:300])
     assert "cannot read the dataset" in messages(path)
     monkeypatch.setitem(sys.modules, module, None)
-    assert f"pip install {package}" in messages(path)
+    assert f'pip install "{package}>=' in messages(path)
 
 
 @pytest.mark.parametrize("ending", ["xls", "ods"])

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
+from command_line import command
 from scipy import stats
 
 import mflc
-from mflc.cli import main
 from mflc.runtime.planning.criterion import Scoring
 from mflc.runtime.planning.grids import grid
 
@@ -250,10 +249,10 @@ def test_the_command_plans_from_a_run_folder_and_leaves_it_whole(tmp_path):
         "--generations",
         "4",
     ]
-    result = CliRunner().invoke(main, ["design", str(tmp_path), *options, "--json"])
+    result = command("design", str(tmp_path), *options, "--json")
     assert json.loads(result.stdout)["efficiency"] >= 1
     assert len(pd.read_csv(tmp_path / "design-1.csv")) == 140 and mflc.load(tmp_path).final.ofv == fit.ofv
-    assert "given RSE" in CliRunner().invoke(main, ["design", str(tmp_path), *options]).stdout
+    assert "given RSE" in command("design", str(tmp_path), *options).stdout
 
 
 @pytest.mark.parametrize(

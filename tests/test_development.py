@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
+from command_line import command
 from scipy.special import lambertw
 
 import mflc
 from mflc.api.scaffold import default_spec
-from mflc.cli import main
 
 TIMES = np.array([0.25, 1, 2, 4, 8, 12, 18, 24])
 ERRORS = "ROUTE(IV);ERROR([PROP,COMBINED,POWER]);ERROR?([IIV,TIME_VARYING]);"
@@ -132,8 +131,7 @@ def test_without_a_spec(tmp_path):
     data = bolus(allometric=True, renal=0.8, iov=0.25)
     data.to_csv(path := tmp_path / "data.csv", index=False)
     out = tmp_path / "run"
-    done = CliRunner().invoke(main, ["run", "--data", str(path), "--route", "iv", "--out", str(out), "--workers", "1"])
-    assert done.exit_code == 0, done.output
+    done = command("run", "--data", str(path), "--route", "iv", "--out", str(out), "--workers", "1")
     assert "Taken as covariates: WT, CRCL, NOISE, SEX" in done.stderr
     assert "The occasion is OCC" in done.stderr
     assert "CRCL on CL (OFV -" in done.stdout

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from click.testing import CliRunner
+from command_line import command
 from markdown_it import MarkdownIt
 
 import mflc
@@ -41,12 +41,10 @@ def shows(shown, printed):
     )
 
 
-def output_of(command):
-    if not command.startswith("mflc "):
-        return subprocess.run(command, shell=True, check=True, capture_output=True, text=True).stdout
-    result = CliRunner().invoke(main, shlex.split(command)[1:], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
+def output_of(line):
+    if not line.startswith("mflc "):
+        return subprocess.run(line, shell=True, check=True, capture_output=True, text=True).stdout
+    return command(*shlex.split(line)[1:]).output
 
 
 def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch):
@@ -58,10 +56,10 @@ def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch):
             outcome = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, place, None, 0))
             assert outcome.attempted > outcome.failed == 0
             continue
-        for command, *shown in map(str.splitlines, re.split(r"(?m)^\$ ", text)[1:]):
-            rest = iter((output := output_of(command)).splitlines())
+        for typed, *shown in map(str.splitlines, re.split(r"(?m)^\$ ", text)[1:]):
+            rest = iter((output := output_of(typed)).splitlines())
             for line in (line for line in shown if line not in ("", "...")):
-                assert any(shows(line, printed) for printed in rest), f"{command} lacks\n{line}\nin\n{output}"
+                assert any(shows(line, printed) for printed in rest), f"{typed} lacks\n{line}\nin\n{output}"
     assert (tmp_path / "run/report.html").is_file()
 
 

@@ -8,9 +8,8 @@ import threading
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
+from command_line import command
 
-from mflc import cli
 from mflc.editor import assistance
 from mflc.grammar.arguments import Choice
 from mflc.grammar.formula import FUNCTIONS
@@ -125,9 +124,9 @@ def test_completion(marked, present, absent):
 
 
 def test_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr(cli, "find_spec", lambda name: None)
-    result = CliRunner().invoke(cli.main, ["lsp"], catch_exceptions=False)
-    assert (result.exit_code, 'pip install ".[lsp]"' in result.stderr) == (1, True)
+    monkeypatch.setitem(sys.modules, "pygls", None)
+    result = command("lsp", status=1)
+    assert 'pip install "pygls>=' in result.stderr
 
 
 def test_glossary_and_highlighting_follow_the_statement_table():

@@ -7,7 +7,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from test_commands import THEOPHYLLINE, command, strict_json
+from command_line import command, strict_json
+from test_commands import THEOPHYLLINE
 from test_space import PAPER
 
 import mflc

@@ -12,10 +12,9 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
+from command_line import command
 
 import mflc
-from mflc.cli import main
 
 TARGETS = ("nonmem", "nlmixr2", "mrgsolve")
 VALUES = {"POP_CL": 2, "POP_VC": 20, "POP_MAT": 0.8, "POP_MDT": 0.6, "POP_CLMM": 3, "POP_KM": 2, "POP_BIO": 0.7}
@@ -46,10 +45,6 @@ def files(spec, target="nonmem", data=DATA):
 
 def rows(spec, target="nonmem", data=DATA):
     return pd.read_csv(io.StringIO(files(spec, target, data)["data.csv"]))
-
-
-def command(*arguments):
-    return CliRunner().invoke(main, arguments, catch_exceptions=False)
 
 
 def abbreviated(stream, record, **given):
@@ -273,10 +268,10 @@ def test_no_file_is_replaced(tmp_path):
     DATA.to_csv(tmp_path / "data.csv", index=False)
     before = (tmp_path / "data.csv").read_bytes()
     arguments = ("export", "-e", valued("ROUTE(IV)"), "--to", "nonmem", "--data", str(tmp_path / "data.csv"), "--out")
-    result = command(*arguments, str(tmp_path))
-    assert (result.exit_code, "data.csv exists" in result.stderr) == (1, True)
+    result = command(*arguments, tmp_path, status=1)
+    assert "data.csv exists" in result.stderr
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
-    assert command(*arguments, str(tmp_path / "data.csv")).exit_code == 1
+    command(*arguments, tmp_path / "data.csv", status=1)
     for _ in range(2):
         assert "model.ctl" in json.loads(command(*arguments, str(tmp_path / "new"), "--json").stdout)["files"]
 

@@ -12,10 +12,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
+from command_line import command
 
 import mflc
-from mflc.cli import main
 from mflc.runtime import storage
 from mflc.runtime.data.study import Reading
 from mflc.runtime.fitting import estimation
@@ -137,7 +136,7 @@ def test_folders_of_every_format_open_whole(name):
 
 def test_a_fit_is_stored_as_a_run_is(tmp_path, fitted):
     arguments = ["fit", "-e", ONE, "--data", str(DATA), "--out", str(tmp_path), "--json"]
-    first, second = (CliRunner().invoke(main, arguments, catch_exceptions=False) for _ in range(2))
+    first, second = (command(*arguments) for _ in range(2))
     fit = mflc.load(tmp_path)
     assert (len(fitted), fit.study.n_subjects) == (1, 12)
     assert json.loads(first.stdout) == json.loads(second.stdout) == fit.to_dict()

@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from command_line import command
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_commands import THEOPHYLLINE, command
+from test_commands import THEOPHYLLINE
 from test_space import SPECS
 
 import mflc

@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
+from command_line import command
 from scipy.optimize import brentq
 from scipy.special import wrightomega
 from scipy.stats import chi2
 
 import mflc
-from mflc.cli import main
 from mflc.runtime.fitting import restarts, swarm
 from mflc.runtime.identifiability import profiles
 from mflc.runtime.identifiability.quantities import Quantity, steady_combinations
@@ -163,16 +162,11 @@ def test_combinations_are_the_simplest_that_hold_still():
 
 
 def test_the_command_stores_resumes_and_does_not_depend_on_workers(tmp_path, monkeypatch):
-    def command(*more):
-        result = CliRunner().invoke(main, ["identify", *map(str, more)])
-        assert result.exit_code == 0, result.output
-        return result.stdout
-
     spec = "-e", ORAL, "--data", THEOPHYLLINE
-    alone = json.loads(command(*spec, "--json", "--workers", 1))
-    assert json.loads(command(*spec, "--json", "--workers", 3, "--out", tmp_path)) == alone
+    alone = json.loads(command("identify", *spec, "--json", "--workers", 1).stdout)
+    assert json.loads(command("identify", *spec, "--json", "--workers", 3, "--out", tmp_path).stdout) == alone
     monkeypatch.setattr(profiles.Profile, "run", None)
-    assert alone["verdict"] in command(tmp_path)
+    assert alone["verdict"] in command("identify", tmp_path).stdout
     assert mflc.load(tmp_path).identification.to_dict() == alone
     assert (tmp_path / "identify-1-profiles.csv").read_text().startswith("parameter,value,dofv\n")
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from random import Random
 
 import pytest
-from click.testing import CliRunner
+from command_line import command
 
 import mflc
-from mflc.cli import main
 from mflc.compiler.choices import Choices
 from mflc.compiler.genome import Genome
 from mflc.compiler.summary import features_of, summary
@@ -134,9 +133,8 @@ def test_faults_are_named(text, code, words):
 
 def test_the_front_is_in_the_terminal_the_folder_and_the_result(tmp_path):
     text = "ABSORPTION([FO,ZO]);IIV?(@PK,EXP);ERROR([ADD,COMBINED]);SEARCH(JOINT,GA,population=6,generations=2)"
-    command = ["run", "-e", text, "--data", str(THEOPHYLLINE), "--out", str(tmp_path / "run")]
-    shown = CliRunner().invoke(main, command)
-    assert shown.exit_code == 0 and "The best fit for its size" in shown.stdout
+    shown = command("run", "-e", text, "--data", str(THEOPHYLLINE), "--out", str(tmp_path / "run"))
+    assert "The best fit for its size" in shown.stdout
     run = mflc.load(tmp_path / "run")
     fits = [fit for fit in run.ranking if fit.converged]
     unbeaten = [

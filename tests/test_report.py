@@ -15,13 +15,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
+from command_line import command
 from playwright.sync_api import sync_playwright
 from test_evaluation import TRUE
 from test_evaluation import study as simulated
 
 import mflc
-from mflc.cli import main
 from mflc.folders.folder import locked
 from mflc.grammar.formula import Text
 from mflc.reporting import charts, document
@@ -42,10 +41,6 @@ IDS = [
     "<!--<script>",
 ]
 GROUPS = ["<b>x</b>", '=HYPERLINK("a")', "$\\alpha$", "__proto__"]
-
-
-def cli(*arguments):
-    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
 
 
 def words(html):
@@ -158,7 +153,7 @@ def test_its_recipe_reproduces_the_run(run, folder, monkeypatch):
     line, spec = map(unescape, re.findall("<pre>(.*?)</pre>", (folder / "report.html").read_text("utf-8"), re.S)[1:3])
     monkeypatch.chdir(run.folder)
     Path("again.mfl").write_text(spec)
-    assert json.loads(cli(*shlex.split(line)[1:], "--no-report", "--json").stdout) == run.to_dict()
+    assert json.loads(command(*shlex.split(line)[1:], "--no-report", "--json").stdout) == run.to_dict()
     assert not Path("again/report.html").exists()
 
 
@@ -191,9 +186,9 @@ def test_a_partial_run_also_while_it_holds_its_folder(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         mflc.run(FOUR, DATA, out=tmp_path, workers=1, progress=Stop())
     with locked(tmp_path):
-        assert "--out FILE" in cli("report", tmp_path).stderr
-        assert cli("report", tmp_path, "--out", tmp_path / "so far.html").exit_code == 0
-    assert json.loads(cli("report", tmp_path, "--json").stdout)["warnings"] == []
+        assert "--out FILE" in command("report", tmp_path, status=1).stderr
+        command("report", tmp_path, "--out", tmp_path / "so far.html")
+    assert json.loads(command("report", tmp_path, "--json").stdout)["warnings"] == []
     text = words((tmp_path / "report.html").read_text("utf-8"))
     assert "has not finished" in text and "the best so far is" in text and "not fitted" in text
     mflc.run(FOUR, DATA, out=tmp_path)
@@ -205,14 +200,14 @@ def test_a_failure_loses_neither_the_run_nor_the_rest(tmp_path, monkeypatch):
         raise RuntimeError("<no luck>")
 
     monkeypatch.setattr(mflc.Fit, "curves", broken)
-    result = cli("fit", "-e", ONE, "--data", DATA, "--out", tmp_path / "a")
+    result = command("fit", "-e", ONE, "--data", DATA, "--out", tmp_path / "a")
     html = (tmp_path / "a/report.html").read_text("utf-8")
-    assert result.exit_code == 0 and "<no luck>" in result.stderr
+    assert "<no luck>" in result.stderr
     assert html.count("The individual fits could not be made: RuntimeError: &lt;no luck&gt;") == 2
     assert 'id="plot-residuals"' in html and 'id="plot-vpc"' in html
     monkeypatch.setattr(document, "cached_text", broken)
-    result = cli("fit", "-e", ONE, "--data", DATA, "--out", tmp_path / "b")
-    assert result.exit_code == 0 and "report.html could not be made" in result.stderr
+    result = command("fit", "-e", ONE, "--data", DATA, "--out", tmp_path / "b")
+    assert "report.html could not be made" in result.stderr
     assert mflc.load(tmp_path / "b").converged and (tmp_path / "b/final.mfl").exists()
 
 
@@ -230,17 +225,18 @@ def test_no_file_of_the_users_is_replaced(folder, tmp_path):
         ("report", folder, "--out", page),
         ("run", "-e", FOUR, "--data", DATA, "--out", folder),
     ):
-        result = cli(*arguments)
-        assert result.exit_code == 1 and "report.html exists" in result.stderr
-    assert cli("run", "-e", FOUR, "--data", DATA, "--out", folder, "--no-report").exit_code == 0
+        result = command(*arguments, status=1)
+        assert "report.html exists" in result.stderr
+    command("run", "-e", FOUR, "--data", DATA, "--out", folder, "--no-report")
     assert page.read_text() == "mine"
-    assert cli("report", tmp_path / "nothing").exit_code == 1 and not (tmp_path / "nothing").exists()
+    command("report", tmp_path / "nothing", status=1)
+    assert not (tmp_path / "nothing").exists()
 
 
 @pytest.mark.parametrize("options", [("--stratify", "WGT"), ("--replicates", 3), ("--seed", -1), ("--max-samples", 0)])
 def test_a_wrong_option_is_refused(folder, options):
     before = (folder / "report.html").read_bytes()
-    assert cli("report", folder, *options).exit_code == 1
+    command("report", folder, *options, status=1)
     assert (folder / "report.html").read_bytes() == before
 
 
@@ -315,18 +311,18 @@ def test_users_text_stays_text(tmp_path, browse):
     assert {f"{column} = {group}" for group in GROUPS} <= set(strata)
     assert set(shown.locator("#table-influence td:first-child").all_text_contents()) & set(IDS)
 
-    assert cli("report", run.folder, "--files", tmp_path / "files").exit_code == 0
+    command("report", run.folder, "--files", tmp_path / "files")
     pictures = {path.stem: ElementTree.parse(path).getroot() for path in (tmp_path / "files").glob("*.svg")}
     assert pictures.keys() == mflc.report(run).plots.keys()
     assert {f"ID {name}" for name in IDS[1:]} <= set(pictures["individuals"].itertext())
     final = run.folder / "final.mfl"
     assert mflc.fit(final, evaluate=True).ofv == pytest.approx(run.final.ofv)
-    assert cli("simulate", run.folder, "--out", tmp_path / "simulated").exit_code == 0
+    command("simulate", run.folder, "--out", tmp_path / "simulated")
     for target in ("nonmem", "nlmixr2", "mrgsolve"):
         mflc.export(final, target, out=tmp_path / target)
-    (tmp_path / "predict.csv").write_text(cli("predict", final).stdout)
+    (tmp_path / "predict.csv").write_text(command("predict", final).stdout)
     for table in ("residuals", "individuals"):
-        (tmp_path / f"{table}.csv").write_text(cli("diagnose", run.folder, "--table", table).stdout)
+        (tmp_path / f"{table}.csv").write_text(command("diagnose", run.folder, "--table", table).stdout)
     cells = {
         path: {cell for row in csv.reader(path.read_text("utf-8").splitlines()) for cell in row}
         for path in tmp_path.rglob("*.csv")

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
+from command_line import command
 
 import mflc
-from mflc.cli import main
 from mflc.runtime.evaluation import resampling
 from mflc.runtime.search import Progress
 
@@ -62,10 +61,6 @@ def inverse_information(y):
 
 def as_file(data, ids):
     return pd.concat([data[i == data.ID].assign(ID=k) for k, i in enumerate(ids, 1)], ignore_index=True)
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.fixture
@@ -255,7 +250,7 @@ def test_repeated_searches_are_those_of_each_samples_file(tmp_path, monkeypatch)
 def test_bic_weights_count_each_model_once(tmp_path):
     spec = "ROUTE(ORAL); ERROR(COMBINED); TRANSITS([0, 3]); PERIPHERALS(0..1)"
     options = ("run", "-e", spec, "--data", THEOPHYLLINE, "--algorithm", "EXHAUSTIVE_STEPWISE", "--out", tmp_path)
-    shown, run = invoke(*options).stdout, mflc.load(tmp_path)
+    shown, run = command(*options).stdout, mflc.load(tmp_path)
     odds = np.exp(-run.table.dbic / 2)
     assert run.table.weight.values == pytest.approx(odds / odds.sum())
     assert list(run.table.near_tie) == [False, *(run.table.dbic[1:] < 2)]
@@ -278,10 +273,10 @@ def test_commands_keep_formulas_as_text(tmp_path):
     data = study(n=8, shift=3.0)[0].replace({"ID": {"1": "=1+1", "2": "@SUM(A1)"}, "ARM": {"B": "=cmd"}})
     data.to_csv(file := tmp_path / "data.csv", index=False)
     out = tmp_path / "run"
-    assert invoke("stability", "-e", SEARCH, "--data", file, "--out", out, "--samples", 2).exit_code == 0
-    assert "Outlying: ID =1+1" in invoke("influence", out).stdout
-    assert "97.5%" in invoke("bootstrap", out, "--samples", 3, "--stratify", "ARM").stdout
-    printed = json.loads(invoke("bootstrap", out, "--samples", 3, "--stratify", "ARM", "--json").stdout)
+    command("stability", "-e", SEARCH, "--data", file, "--out", out, "--samples", 2)
+    assert "Outlying: ID =1+1" in command("influence", out).stdout
+    assert "97.5%" in command("bootstrap", out, "--samples", 3, "--stratify", "ARM").stdout
+    printed = json.loads(command("bootstrap", out, "--samples", 3, "--stratify", "ARM", "--json").stdout)
     assert printed == mflc.load(out).bootstrap.to_dict()
     cells = {
         cell for path in out.glob("*-1-*.csv") for row in csv.reader(path.read_text().splitlines()) for cell in row

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from command_line import command, strict_json
 from scipy.optimize import minimize
 from scipy.special import log_ndtr, logsumexp
 from scipy.stats import multivariate_normal
 from simulation import dose, problem_at, samples, table
-from test_commands import command, strict_json
 from test_objective import CASES, DATA, LIMIT, SUBJECTS, concentrations, jacobian
 
 import mflc

@@ -6,11 +6,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
+from command_line import command
 from scipy import stats
 
 import mflc
-from mflc.cli import main
 
 DISPOSITION = "INIT(POP_CL, 4); INIT(POP_VC, 30); IIV([CL, VC], EXP); INIT(IIV_CL, 0.2); INIT(IIV_VC, 0.1)\n"
 PROP = "INIT(SIGMA_PROP, 0.01)\n"
@@ -247,27 +246,22 @@ def test_refusals(text, data, options, message):
 
 
 def test_the_commands_on_a_stored_fit(tmp_path):
-    def command(*arguments):
-        result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
-        assert result.exit_code == 0, result.stderr
-        return result.stdout
-
     data = design(30, [0.5, 1, 2, 6, 12])
     data.loc[data["AMT"] == 0, "DV"] = mflc.simulate(ORAL, data).table["DV"].to_numpy()
     data.assign(ID="=" + data["ID"].astype(str), ARM="@x").to_csv(tmp_path / "data.csv", index=False)
     stored = json.loads(
-        command("fit", "-e", ORAL, "--data", tmp_path / "data.csv", "--out", tmp_path / "fit", "--json")
+        command("fit", "-e", ORAL, "--data", tmp_path / "data.csv", "--out", tmp_path / "fit", "--json").stdout
     )
     fit = mflc.load(tmp_path / "fit")
     assert stored["rse"] == pytest.approx(fit.uncertainty.relative_errors(), rel=1e-3)
     assert stored["shrinkage"] == pytest.approx(fit.shrinkage)
-    assert f"{stored['rse']['POP_CL']:.1%}" in command("fit", "-e", ORAL, "--data", tmp_path / "data.csv")
+    assert f"{stored['rse']['POP_CL']:.1%}" in command("fit", "-e", ORAL, "--data", tmp_path / "data.csv").stdout
 
-    samples = pd.read_csv(io.StringIO(command("simulate", tmp_path / "fit", "--replicates", 2, "--seed", 7)))
+    samples = pd.read_csv(io.StringIO(command("simulate", tmp_path / "fit", "--replicates", 2, "--seed", 7).stdout))
     np.testing.assert_allclose(samples["DV"], mflc.simulate(fit, replicates=2, seed=7).table["DV"])
     assert samples["ID"][0] == "'=1"
     regimen = "--dose 50 --interval 12 --steady-state --subjects 20 --times 1,4:12:4".split()  # noqa: SIM905
-    assert "TROUGH" in command("simulate", tmp_path / "fit/final.mfl", *regimen, "--out", tmp_path / "new")
+    assert "TROUGH" in command("simulate", tmp_path / "fit/final.mfl", *regimen, "--out", tmp_path / "new").stdout
     exposure, own, samples = (
         pd.read_csv(tmp_path / f"new/{name}.csv") for name in ("exposure", "individuals", "samples")
     )
@@ -275,7 +269,7 @@ def test_the_commands_on_a_stored_fit(tmp_path):
     assert samples["TIME"].unique().tolist() == [1, 4, 8, 12]
 
     for table in ("parameters", "correlations", "individuals", "residuals", "vpc", "npc"):
-        text = command("diagnose", tmp_path / "fit", "--table", table)
-        rows = json.loads(command("diagnose", tmp_path / "fit/final.mfl", "--table", table, "--json"))[table]
+        text = command("diagnose", tmp_path / "fit", "--table", table).stdout
+        rows = json.loads(command("diagnose", tmp_path / "fit/final.mfl", "--table", table, "--json").stdout)[table]
         assert len(rows) == text.count("\n") - 1 > 0
         assert "\n=" not in text

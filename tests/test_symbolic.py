@@ -15,11 +15,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy as sp
-from click.testing import CliRunner
+from command_line import command
 from scipy.integrate import solve_ivp
 
 import mflc
-from mflc.cli import main
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 VALUES = {"CL": 2, "VC": 20, "MAT": 0.8, "MDT": 0.6, "QP1": 3, "VP1": 35, "CLMM": 3, "KM": 2, "N": 3.5}
@@ -40,10 +39,6 @@ SPECS = [
     SPLIT,
 ]
 TIMES, DOSE = np.array([0.3, 0.9, 1.5, 4, 12]), 100
-
-
-def command(*arguments):
-    return CliRunner().invoke(main, arguments, catch_exceptions=False)
 
 
 def simulate(model, p):
@@ -153,7 +148,7 @@ def test_values_are_immutable_and_take_a_model():
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 def test_the_c_of_all_candidates_links_together_and_matches(tmp_path):
     spec = 'ABSORPTION([FO, WEIBULL]); ELIMINATION([FO, MM]); PARAMETER(VC = POP_VC * IF(SEX == "*/ #x", 2, 1))'
-    assert command("compile", "-e", spec, "--candidate", "all", "--out", str(tmp_path)).exit_code == 0
+    command("compile", "-e", spec, "--candidate", "all", "--out", str(tmp_path))
     (tmp_path / "user.c").write_text('#include "model0.h"\n#include "model3.h"\nint states = MODEL3_STATES;\n')
     flags = ["-std=c99", "-Wall", "-Werror", "-shared", "-fPIC", "-o", "all.so"]
     subprocess.run(["gcc", *flags, *map(str, tmp_path.glob("*.c")), "-lm"], cwd=tmp_path, check=True)
@@ -180,8 +175,8 @@ def test_show_says_which_candidate_it_shows():
             assert shown["structure"] == row["structure"]
     assert mflc.show(spec, candidate="transits(2)").model.structure.transits == 2
     for choice in ("4", "-1", "", "PERIPHERALS(2)", "all"):
-        result = command("show", "-e", spec, "--candidate", choice)
-        assert (result.exit_code, "no-candidate" in result.stderr) == (1, True)
+        result = command("show", "-e", spec, "--candidate", choice, status=1)
+        assert "no-candidate" in result.stderr
     assert "DIRECTEFFECT" in command("show", "-e", "ROUTE(IV); DIRECTEFFECT(EMAX)").stdout
 
 

@@ -3,15 +3,14 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 from zipfile import ZipFile
 
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import MflError, suggest
 from mflc.runtime.data.table import MAX_ROWS, Table, check_size, spell
+from mflc.runtime.extras import import_extra
 from mflc.runtime.formats.delimited import HEADER_WITHIN, find_header, read_lines
 from mflc.runtime.formats.frames import read_frame
 
@@ -30,9 +29,10 @@ def read_file(path: Path, expected: Collection[str], names: Sequence[str], sheet
     with _opening(path):
         _check_bytes(path, path.stat().st_size)
         if suffix in _SAS:
-            frame = getattr(_library("pyreadstat", "sas", path), _SAS[suffix])(source, row_limit=MAX_ROWS + 1)[0]
+            read = getattr(import_extra("pyreadstat", "sas", f"reading {path}"), _SAS[suffix])
+            frame = read(source, row_limit=MAX_ROWS + 1)[0]
         elif suffix in _PARQUET:
-            with _library("pyarrow.parquet", "parquet", path).ParquetFile(path) as file:
+            with import_extra("pyarrow.parquet", "parquet", f"reading {path}").ParquetFile(path) as file:
                 check_size(source, file.metadata.num_rows, file.metadata.num_columns)
                 frame = file.read().to_pandas()
         elif suffix in _WORKBOOKS:
@@ -69,18 +69,9 @@ def _opening(path: Path) -> Iterator[None]:
         refuse("data-file", f"cannot read the dataset {path}: {getattr(error, 'strerror', None) or error}", None)
 
 
-def _library(module: str, extra: str, path: Path) -> ModuleType:
-    try:
-        return import_module(module)
-    except ImportError:
-        package = module.partition(".")[0].replace("_", "-")
-        hint = f"run: python -m pip install {package}"
-        refuse("missing-extra", f"reading {path} needs {package}, which is mflc's extra {extra}", None, hint)
-
-
 def _sheet(path: Path, expected: Collection[str], wanted: str | None) -> tuple[str, list[str]]:
     """The sheet with the records, as lines of text that keep its row numbers."""
-    with _library("python_calamine", "excel", path).CalamineWorkbook.from_path(str(path)) as book:
+    with import_extra("python_calamine", "excel", f"reading {path}").CalamineWorkbook.from_path(str(path)) as book:
         names = [sheet.name for sheet in book.sheets_metadata if "WorkSheet" in str(sheet.typ)]
         if wanted is not None and wanted not in names:
             hint = suggest(wanted, names, f"it has {', '.join(names)}")

@@ -13,6 +13,7 @@ from uuid import uuid4
 
 from mflc.grammar.arguments import refuse
 from mflc.runtime.data.study import Study
+from mflc.runtime.extras import import_extra
 from mflc.runtime.search import Progress
 from mflc.runtime.storage import code_digest, decode_study, encode_study
 
@@ -22,12 +23,7 @@ _fetching = threading.Lock()
 
 
 def _dask() -> Any:
-    try:
-        import distributed
-    except ModuleNotFoundError:
-        hint = 'in mflc\'s source folder, run: python -m pip install ".[dask]"'
-        refuse("missing-extra", "a scheduler needs the extra dask", None, hint)
-    return distributed
+    return import_extra("distributed", "dask", "a scheduler")
 
 
 class Cluster:
