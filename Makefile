@@ -4,13 +4,16 @@ VENV = .venv
 BIN = $(abspath $(VENV))/bin
 needs = $(if $(filter .venv,$(VENV)),.venv/.has-$(1))
 
-.PHONY: demo test lint
+.PHONY: demo test lint benchmark
 
 demo: $(call needs,core)
 	"$(BIN)/mflc" run examples/theophylline.mfl --out build/demo
 
 test: $(call needs,test)
 	OPENBLAS_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
+
+benchmark: $(call needs,test)
+	"$(BIN)/python" -m benchmarks $(BENCHMARK_ARGS)
 
 # mypy and import-linter cannot follow the package-dir mapping, so they get the installed layout as links.
 lint: $(call needs,dev)
