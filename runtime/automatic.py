@@ -38,14 +38,8 @@ _CODED = re.compile(
 class Covariates:
     forms: Mapping[str, str]  # each column's usual effect: CAT, POW, or EXP where it is not positive
     left_out: Mapping[str, str]  # with the reason
-    rare: Mapping[
-        str, Mapping[float, float]
-    ]  # by column, each code that few subjects have and the nearest that many do
-    weights: tuple[str, ...] = _WEIGHTS
-
-    @property
-    def weight(self) -> str | None:
-        return next((name for name in self.weights if self.forms.get(name) == "POW"), None)
+    rare: Mapping[str, Mapping[float, float]]  # by column: each code of few subjects, and the nearest of many
+    weight: str | None
 
 
 def covariate_columns(study: Study, taken: Collection[str] = ()) -> Covariates:
@@ -62,11 +56,11 @@ def covariate_columns(study: Study, taken: Collection[str] = ()) -> Covariates:
         values = np.unique(column[~np.isnan(column)])
         labelled = name in study.levels or bool(_CODED.fullmatch(name))
         categorical = labelled or len(values) == 2 or (len(values) <= _MAX_CODES and _are_codes(values))
-        categorical &= name not in _WEIGHTS
+        categorical &= name not in weights
         if name in declared:
             categorical = declared[name] == "categorical" or name in study.levels
         common = _common_levels(study, column) if categorical else values
-        grouped = categorical or (name not in _WEIGHTS and len(values) <= min(_MAX_LEVELS, known[name] / 3))
+        grouped = categorical or (name not in weights and len(values) <= min(_MAX_LEVELS, known[name] / 3))
         if declared and name not in declared:
             left_out[name] = "no covariate in the .datainfo"
         elif name not in declared and (name in BLQ_FLAGS or _NO_COVARIATE.fullmatch(name)):
@@ -86,13 +80,12 @@ def covariate_columns(study: Study, taken: Collection[str] = ()) -> Covariates:
         elif twin := next((other for other in forms if _in_step(study.columns[other], column)), None):
             left_out[name] = f"restates {twin}"
         else:
-            positive = values[0] > 0 or (name in _WEIGHTS and values[0] == 0)  # a weight of 0 is a fault to report
+            positive = values[0] > 0 or (name in weights and values[0] == 0)  # a weight of 0 is a fault to report
             forms[name] = "CAT" if categorical else "POW" if positive else "EXP"
             if len(common) < len(values) and name not in study.levels:
                 rare[name] = {float(x): float(common[np.abs(common - x).argmin()]) for x in values if x not in common}
-    return Covariates(
-        {n: forms[n] for n in names if n in forms}, {n: left_out[n] for n in names if n in left_out}, rare, weights
-    )
+    forms, left_out = ({name: found[name] for name in names if name in found} for found in (forms, left_out))
+    return Covariates(forms, left_out, rare, next((name for name in weights if forms.get(name) == "POW"), None))
 
 
 def _common_levels(study: Study, column: Floats) -> Floats:

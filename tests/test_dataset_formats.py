@@ -203,3 +203,12 @@ def test_a_datainfo_that_does_not_fit_is_refused(tmp_path, text, words):
 def test_a_dose_from_a_formula_that_was_never_calculated_is_refused(tmp_path):
     rows = [["ID", "TIME", "AMT", "DV"], [1, 0, 100, None], [1, 12, "=C2/2", None], [1, 13, None, 5]]
     assert "never calculated" in messages(workbook(tmp_path / "data.xlsx", PK=rows), "")
+
+
+def test_a_weight_of_zero_is_refused_under_the_name_that_a_datainfo_gives(tmp_path):
+    FRAME.assign(KG=FRAME["WT"].mask(FRAME["ID"] == 2, 0)).drop(columns="WT").to_csv(tmp_path / "data.csv", index=False)
+    columns = [{"name": name} for name in ("ID", "TIME", "AMT", "DV")]
+    columns.append({"name": "KG", "type": "covariate", "descriptor": "body weight"})
+    (tmp_path / "data.datainfo").write_text(json.dumps({"columns": columns}))
+    with pytest.raises(mflc.MflError, match="KG is 0"):
+        mflc.run(data=tmp_path / "data.csv", route="ORAL")
