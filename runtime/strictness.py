@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mflc.compiler.strictness import LOGICAL, QUANTITIES, read
 from mflc.grammar.formula import Apply, Formula, Name, Number
-from mflc.runtime.data.columns import OPERATIONS
+from mflc.runtime.data.formulas import OPERATIONS
 from mflc.runtime.data.study import Study
 from mflc.runtime.fitting.binding import bind
 from mflc.runtime.fitting.result import Estimate

@@ -18,7 +18,6 @@ from mflc.reporting.parts import Block, Plot, Spec, Table, Text, number
 from mflc.reporting.subject import Subject
 from mflc.results.wording import listed
 from mflc.runtime.arrays import Floats, Integers
-from mflc.runtime.data.table import spell
 
 _MOST_SUBJECTS, _MOST_PAIRS, _MOST_RELATIONS, _MOST_LEVELS = 400, 8, 16, 12
 _FEWEST_SMOOTHED = 60
@@ -156,8 +155,8 @@ def _scatter(x: Floats, y: Floats, shown: Integers, across: str, up: str, r: flo
 def _boxes(s: Subject, x: Floats, y: Floats, across: str, up: str, r: float) -> Spec:
     codes, counts = np.unique(x[np.isfinite(x)], return_counts=True)
     commonest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_LEVELS])
-    codes, counts, texts = codes[commonest], counts[commonest], s.study.levels.get(across)
-    names = [f"{texts[int(c)] if texts else spell(c)} (n={n})" for c, n in zip(codes.tolist(), counts, strict=True)]
+    codes, counts = codes[commonest], counts[commonest]
+    names = [f"{s.study.label(across, c)} (n={n})" for c, n in zip(codes.tolist(), counts, strict=True)]
     least, low, middle, high, most = np.array([np.quantile(y[x == c], (0, 0.25, 0.5, 0.75, 1)) for c in codes]).T
     width = min(26, 100 / len(names))
     layers = [

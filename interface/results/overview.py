@@ -66,11 +66,10 @@ def overview(study: Study, rules: DataRules, route: str | None) -> DataSummary:
 
 def _outputs(study: Study) -> list[str]:
     """The samples of each DVID, if there are several."""
-    scored, labels = study.records["scored"], study.levels.get("DVID")
+    scored = study.records["scored"]
     groups = pd.Series(study.records["dv"][scored]).groupby(study.columns.get("DVID", scored)[scored])
     return [
-        f"DVID {labels[int(code)] if labels else spell(code)}: "
-        f"{len(dv):,} of the observations, DV {dv.min():g} to {dv.max():g}"
+        f"DVID {study.label('DVID', code)}: {len(dv):,} of the observations, DV {dv.min():g} to {dv.max():g}"
         for code, dv in groups
         if groups.ngroups > 1
     ]

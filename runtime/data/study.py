@@ -90,6 +90,10 @@ class Study:
     def n_observations(self) -> int:
         return int(np.count_nonzero(self.records["scored"]))
 
+    def label(self, column: str, value: float) -> str:
+        """A value of a column as the user would write it: its category, or else the number."""
+        return self.levels[column][int(value)] if column in self.levels else f"{value:.15g}"
+
     def span(self, record: int) -> Span:
         return Span(self.source, int(self.lines[record]))
 

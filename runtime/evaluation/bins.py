@@ -43,8 +43,7 @@ def _levels(p: Population, name: str) -> tuple[Integers, list[str]]:
     known = ~np.isnan(values)
     distinct = np.unique(values[known])
     if name in study.levels or len(distinct) <= _MOST_LEVELS:
-        texts = [study.levels[name][int(x)] if name in study.levels else f"{x:.10g}" for x in distinct]
-        codes, labels = np.searchsorted(distinct, values), [f"{name} = {text}" for text in texts]
+        codes, labels = np.searchsorted(distinct, values), [f"{name} = {study.label(name, x)}" for x in distinct]
     else:
         cuts = np.unique(np.quantile(values[known], (1 / 3, 2 / 3), method="lower"))
         codes = np.searchsorted(cuts, values)

@@ -10,7 +10,8 @@ from mflc.compiler.statistics import TIME_AFTER_DOSE, Covariate, Level
 from mflc.grammar.diagnostic import Diagnostic, Span
 from mflc.grammar.formula import Apply, Formula, Name, Number, Text
 from mflc.runtime.arrays import Floats
-from mflc.runtime.data.columns import OPERATIONS, category_key
+from mflc.runtime.data.columns import category_key
+from mflc.runtime.data.formulas import OPERATIONS
 from mflc.runtime.data.study import Study
 
 MAX_LEVELS = 50

@@ -7,7 +7,7 @@ import numpy as np
 
 from mflc.compiler.model import ErrorModel, Model
 from mflc.runtime.arrays import Floats
-from mflc.runtime.data.columns import OPERATIONS
+from mflc.runtime.data.formulas import OPERATIONS
 from mflc.runtime.data.study import Design, Study
 from mflc.runtime.fitting.outputs import output_designs, with_error
 
