@@ -16,8 +16,10 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from importlib import import_module
 from pathlib import Path
 
+import mflc
 from benchmarks.operations import OPERATIONS
 
 DRIVER = "mflc.runtime.engine.driver"
@@ -25,7 +27,7 @@ MODELS = {  # a spec, and the kind of study that it is evaluated on
     "1 compartment": ("", "pilot"),
     "2 compartments": ("PERIPHERALS(1)", "pilot"),
     "3 compartments": ("PERIPHERALS(2)", "pilot"),
-    "Sequential absorption, lag": ("ABSORPTION(SEQ-ZO-FO); LAGTIME(ON)", "pilot"),
+    "Sequential absorption": ("ABSORPTION(SEQ-ZO-FO)", "pilot"),
     "2 compartments, 3 transits": ("PERIPHERALS(1); TRANSITS(3)", "pilot"),
     "2 compartments, 10 transits": ("PERIPHERALS(1); TRANSITS(10)", "pilot"),
     "A covariate that changes": ("COVARIATE(CL, CRCL, POW)", "varying"),
@@ -119,8 +121,7 @@ def command(*arguments: str) -> None:
 def kernels() -> None:
     """The folder holds a study of each kind. A kernel that an earlier model has built is not built again."""
     began = time.perf_counter()
-    import mflc.compiler.kernels.generate
-
+    import_module("mflc.compiler.kernels.generate")
     say(model="Importing SymPy and CasADi, once in a cold process", kind="", wall=time.perf_counter() - began, bytes=0)
     builds = note_builds()
     for model, (spec, kind) in MODELS.items():
