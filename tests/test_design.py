@@ -12,7 +12,7 @@ from scipy import stats
 
 import mflc
 from mflc.runtime.planning.criterion import Scoring
-from mflc.runtime.planning.grids import grid
+from mflc.runtime.sampling.grids import grid
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 WARFARIN = (EXAMPLES / "warfarin_design.mfl").read_text()

@@ -107,7 +107,7 @@ def export(
             (files, more), choice, warnings = pharmpy.model_files(chosen.model), chosen.choice, chosen.warnings
     else:
         chosen = _choose(spec, route, candidate, data, need_dv=to != "mrgsolve")
-        from mflc.runtime.exporting import translate
+        from mflc.runtime.export.translation import translate
 
         result = translate(chosen.model, chosen.study, to)
         files = result.files | ({KEY: to_csv([("name", "code", "meaning"), *result.key])} if result.key else {})

@@ -9,7 +9,7 @@ import numpy as np
 
 from mflc.grammar.diagnostic import MflError
 from mflc.runtime.data.study import Study
-from mflc.runtime.evaluation.resampling import Plain, lent, observed_subjects, outcome, refit
+from mflc.runtime.evaluation.resampling import lent, observed_subjects, outcome, refit
 from mflc.runtime.evaluation.residuals import residuals
 from mflc.runtime.evaluation.uncertainty import Uncertainty, uncertainty_of
 from mflc.runtime.fitting import estimation
@@ -18,12 +18,13 @@ from mflc.runtime.fitting.problem import REPORTING
 from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.fitting.standard import of_subjects
 from mflc.runtime.storage import Record, estimate_digest
+from mflc.runtime.work.jobs import RecordJob
 
 MEASURES = ("dofv", "cook", "covariance_ratio", "parameter", "shift", "shift_se", "held_out_dofv", "rms_cwres", "p")
 
 
 @dataclass(frozen=True)
-class Deletion(Plain):
+class Deletion(RecordJob):
     original: Estimate
     uncertainty: Uncertainty  # the original's
     subject: int

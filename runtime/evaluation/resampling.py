@@ -25,7 +25,7 @@ from mflc.runtime.fitting.standard import of_subjects
 from mflc.runtime.ranking import estimated, is_sound, mixed_bic
 from mflc.runtime.search import Effort, Progress, Proposal, interpret
 from mflc.runtime.storage import Record, digest, estimate_digest
-from mflc.runtime.work.jobs import Candidate
+from mflc.runtime.work.jobs import Candidate, RecordJob
 
 _MOST_PREDICTIONS = 20_000_000
 _INCOMPARABLE = 1e300  # as a parent's OFV, since that of other data is no mark to reach
@@ -135,18 +135,8 @@ def _varies(study: Study, name: str) -> bool:
     return bool(np.fmin.reduce(study.columns[name]) < np.fmax.reduce(study.columns[name]))
 
 
-class Plain:
-    """A job whose result is a record already."""
-
-    def encode(self, result: Record) -> Record:
-        return result
-
-    def decode(self, record: Record) -> Record:
-        return record
-
-
 @dataclass(frozen=True)
-class Refit(Plain):
+class Refit(RecordJob):
     original: Estimate
     draws: Draws
     sample: int
@@ -166,7 +156,7 @@ class Refit(Plain):
 
 
 @dataclass(frozen=True)
-class Research(Plain):
+class Research(RecordJob):
     """A whole search on one worker, so that workers never wait for the end of a layer."""
 
     space: Space

@@ -13,12 +13,13 @@ from mflc.runtime.fitting.coordinates import Values
 from mflc.runtime.fitting.problem import Problem
 from mflc.runtime.fitting.restarts import Search, is_flip_flop
 from mflc.runtime.storage import Record
+from mflc.runtime.work.jobs import RecordJob
 
 SAME = 0.1  # OFVs that count as one
 
 
 @dataclass(frozen=True)
-class OnSurface:
+class OnSurface(RecordJob):
     """A job whose other fields, and whose result, are fit for JSON. A *point* is a record with `ofv` and `values`."""
 
     model: Model  # with its estimates
@@ -35,12 +36,6 @@ class OnSurface:
 
     def describe(self) -> Record:
         return {"task": type(self).__name__.lower()}
-
-    def encode(self, result: Record) -> Record:
-        return result
-
-    def decode(self, record: Record) -> Record:
-        return record
 
 
 def estimates_of(model: Model) -> dict[str, float]:

@@ -17,11 +17,11 @@ from mflc.runtime.fitting.binding import bind
 from mflc.runtime.fitting.outputs import output_column, with_error
 from mflc.runtime.optimisers import Optimiser
 from mflc.runtime.planning.freedom import Freedom
-from mflc.runtime.planning.grids import node_count
 from mflc.runtime.planning.integrated import Integration, integrated
 from mflc.runtime.planning.linearised import informative, linearised, relative
 from mflc.runtime.planning.plan import Plan, joined, taken
 from mflc.runtime.planning.unknowns import Precision, Unknowns
+from mflc.runtime.sampling.grids import node_count
 from mflc.runtime.search import Progress
 from mflc.runtime.storage import Record
 from mflc.runtime.work.workers import Workers

@@ -18,10 +18,10 @@ from mflc.grammar.formula import Formula
 from mflc.runtime.arrays import Floats, Integers, Mask
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.fitting.covariates import calculate
-from mflc.runtime.planning.grids import grid
 from mflc.runtime.planning.linearised import informative
 from mflc.runtime.planning.plan import taken
 from mflc.runtime.planning.unknowns import STEP, Unknowns
+from mflc.runtime.sampling.grids import grid
 
 _SCORING_STEPS, _LONGEST = 3, 2.0  # towards each mode, from the etas that the subject was drawn with
 _BLOCK, _COPIES = 65_000, 1024  # values at a time, and subjects in a call of the driver

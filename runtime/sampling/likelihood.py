@@ -2,11 +2,9 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss
 
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
@@ -17,6 +15,7 @@ from mflc.runtime.fitting import estimation
 from mflc.runtime.fitting.problem import REPORTING, Problem
 from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.sampling import importance
+from mflc.runtime.sampling.grids import grid
 from mflc.runtime.sampling.importance import Integral
 from mflc.runtime.sampling.sampler import Mixture, Sampler
 from mflc.runtime.sampling.whitened import Whitened, batches, normal_densities, normalised
@@ -63,8 +62,8 @@ def likelihood(
         raise ValueError("nodes are for quadrature, which takes from 1 to 100")
     problem, _, x = estimation.at_stated_values(replace(estimate.model, estimation="SAEM"), study)
     size, shares, warnings = problem.machine.etas, np.zeros(len(study.ids)), list[Diagnostic]()
-    if method == "quadrature" and (grid := (nodes or _NODES[0]) ** size) > _LARGEST_GRID:
-        message = f"quadrature over {size} etas needs {grid:,} points, and the limit is {_LARGEST_GRID:,}"
+    if method == "quadrature" and (count := (nodes or _NODES[0]) ** size) > _LARGEST_GRID:
+        message = f"quadrature over {size} etas needs {count:,} points, and the limit is {_LARGEST_GRID:,}"
         refuse("too-large", message, None, "use importance sampling")
     if not size:
         problem.accuracy = REPORTING
@@ -123,18 +122,10 @@ def _quadrature(sampler: Sampler, x: Floats, nodes: int | None, precision: float
 
 def _on_grids(space: Whitened, mixture: Mixture, pending: Integers, nodes: int) -> Floats:
     """One grid at each mode. Each takes the share of the integrand that its normal distribution has of them all."""
-    objectives, (grid, weights) = np.zeros(len(mixture.counts)), _grid(nodes, len(space.factor))
+    objectives, (points, weights) = np.zeros(len(mixture.counts)), grid("quadrature", nodes, len(space.factor))
     for subjects in batches(mixture.counts, pending, mixture.counts * len(weights)):
         centres, roots = space.parts(mixture, subjects)
-        u = np.concatenate((centres[..., None] + roots @ grid).swapaxes(0, 1), axis=2)
+        u = np.concatenate((centres[..., None] + roots @ points).swapaxes(0, 1), axis=2)
         ratios = space.joint(at.DENSITIES, subjects, u)[0] - normalised(normal_densities(u, centres, roots))[1]
-        objectives[subjects] = -2 * normalised(ratios + np.tile(weights, centres.shape[1]))[1]
+        objectives[subjects] = -2 * normalised(ratios + np.tile(np.log(weights), centres.shape[1]))[1]
     return objectives
-
-
-@cache
-def _grid(nodes: int, size: int) -> tuple[Floats, Floats]:
-    """Gauss and Hermite's points for the standard normal distribution, and the logarithms of their weights."""
-    points, weights = hermegauss(nodes)
-    indices = np.indices((nodes,) * size).reshape(size, -1)
-    return points[indices], np.log(weights / weights.sum())[indices].sum(axis=0)

@@ -52,9 +52,11 @@ class Sampler:
         kept = {name: getattr(m, name) for name in self._layout}
         for name, value in self._layout.items():
             setattr(m, name, value)
-        yield m
-        for name, value in kept.items():
-            setattr(m, name, value)
+        try:
+            yield m
+        finally:
+            for name, value in kept.items():
+                setattr(m, name, value)
 
     def perform(self, task: int, x: Floats, subjects: Integers, points: Floats) -> Floats:
         """`points` is [subjects, n, draws]. Returns -2 log p(data | point) of each, then its gradient if asked for."""

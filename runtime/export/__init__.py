@@ -1,0 +1,1 @@
+"""A model with its data, for another tool."""
