@@ -184,21 +184,28 @@ def error_cuts(model: Model) -> dict[int, str]:
     return {dvid: of_output(TIME_AFTER_DOSE, dvid) for dvid, error in model.errors.items() if error.time_varying}
 
 
-@lru_cache(maxsize=256)
 def bare_statistics(model: Model) -> Statistics:
     """Without the centres and levels that only a dataset can give."""
+    # What no formula depends on is left out, so that a model shares them with its fits and its block structures.
+    zeros = tuple(setting for setting in model.settings if setting.fixed and setting.value == 0)
+    iiv, iov = RandomEffects(model.iiv.etas), RandomEffects(model.iov.etas)
+    return _bare_statistics(replace(model, iiv=iiv, iov=iov, references=(), settings=zeros))
+
+
+@lru_cache(maxsize=1024)
+def _bare_statistics(model: Model) -> Statistics:
     return statistics_of(model, {})
 
 
 def statistics_of(model: Model, covariates: Mapping[str, Covariate]) -> Statistics:
     coefficients: dict[str, Coefficient] = {}
-    typical = _typical_values(model)
+    typical, levels = _typical_values(model), random_effects(model)
     order = TopologicalSorter({name: set(f.names()) & typical.keys() for name, f in sorted(typical.items())})
     parameters = {}
     for name in sorted(order.static_order(), key=lambda name: _depth(name, typical)):
-        value = _with_etas(name, typical[name], model, coefficients)
+        value = _with_etas(name, typical[name], levels, coefficients)
         effects = [e for e in covariate_effects(model) if e.parameter == name]
-        if model.allometry and (exponent := _allometric_exponent(name, model, typical[name], effects)):
+        if model.allometry and (exponent := _allometric_exponent(name, model, typical, effects)):
             column, reference = model.allometry
             coefficients[f"ALLO_{name}"] = Coefficient(Theta(f"ALLO_{name}"), exponent)
             value *= (Name(column) / reference) ** Name(f"ALLO_{name}")
@@ -277,9 +284,11 @@ def _depth(name: str, typical: Mapping[str, Formula]) -> tuple[int, str]:
     return 1 + max((_depth(n, typical)[0] for n in typical[name].names() if n in typical), default=0), name
 
 
-def _with_etas(name: str, typical: Formula, model: Model, coefficients: dict[str, Coefficient]) -> Formula:
+def _with_etas(
+    name: str, typical: Formula, levels: Mapping[str, RandomEffects], coefficients: dict[str, Coefficient]
+) -> Formula:
     by_form: dict[str, Formula] = {}  # an occasion's kappa adds to the eta of the same form
-    for level, effects in random_effects(model).items():
+    for level, effects in levels.items():
         for effect in (e for e in effects.etas if e.parameter == name):
             eta: Formula = Name(eta_name(level, name))
             if effect.transform != "NONE":
@@ -289,20 +298,23 @@ def _with_etas(name: str, typical: Formula, model: Model, coefficients: dict[str
                 eta *= apply("EXPREL", Name(shape) * eta)
             by_form[effect.form] = by_form[effect.form] + eta if effect.form in by_form else eta
     for form, eta in by_form.items():
-        typical = {
-            "EXP": typical * apply("EXP", eta),
-            "ADD": typical + eta,
-            "PROP": typical * (1 + eta),
-            "LOG": apply("EXPIT", apply("LOGIT", typical) + eta),
-            "RE_LOG": apply("EXPIT", apply("LOGIT", typical) + eta),
-        }[form]
+        match form:
+            case "EXP":
+                typical *= apply("EXP", eta)
+            case "ADD":
+                typical += eta
+            case "PROP":
+                typical *= 1 + eta
+            case "LOG" | "RE_LOG":
+                typical = apply("EXPIT", apply("LOGIT", typical) + eta)
     return typical
 
 
-def _allometric_exponent(name: str, model: Model, typical: Formula, effects: list[CovariateEffect]) -> float | None:
+def _allometric_exponent(
+    name: str, model: Model, values: Mapping[str, Formula], effects: list[CovariateEffect]
+) -> float | None:
     assert model.allometry
-    column = model.allometry[0]
-    values = _typical_values(model)
+    column, typical = model.allometry[0], values[name]
     inherited = any(re.fullmatch(r"CL|CLMM|VC|[QV]P\d", other) for other in typical.names() if other in values)
     if inherited or column in typical.names() or any(e.covariate == column for e in effects):
         return None

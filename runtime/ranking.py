@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import inf, isfinite, log, sqrt
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -34,6 +35,8 @@ _NO_ERROR = 1e-5  # as a share of the squared prediction, or of the proportional
 _SINGULAR = 0.005  # the least eigenvalue of a correlation matrix; of a pair it is 1 - |r|
 
 Expected = float | str  # a count, or a share of the options such as "50%"
+
+_flaws: WeakKeyDictionary[Estimate, tuple[tuple[str, str], ...]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,13 +185,14 @@ def is_sound(estimate: Estimate) -> Verdict:
     return Verdict(next((reason for _, reason in flaws(estimate)), None))
 
 
-def flaws(estimate: Estimate) -> Iterator[tuple[str, str]]:
+def flaws(estimate: Estimate) -> tuple[tuple[str, str], ...]:
     """Each estimated parameter at a boundary, with the reason. Only ratios without units are judged."""
-    free = estimated(estimate)
-    for level, effects in random_effects(estimate.model).items():
-        yield from (flaw for flaw in _of_random_effects(estimate, level, effects) if flaw[0] in free)
-    for found in (_of_error, _of_bounds, _of_proportions):
-        yield from (flaw for flaw in found(estimate) if flaw[0] in free)
+    if estimate not in _flaws:
+        free, levels = estimated(estimate), random_effects(estimate.model).items()
+        found = [_of_random_effects(estimate, level, effects) for level, effects in levels]
+        found += _of_error(estimate), _of_bounds(estimate), _of_proportions(estimate)
+        _flaws[estimate] = tuple(flaw for kind in found for flaw in kind if flaw[0] in free)
+    return _flaws[estimate]
 
 
 def _of_random_effects(estimate: Estimate, level: str, effects: RandomEffects) -> Iterator[tuple[str, str]]:
@@ -232,8 +236,7 @@ def _of_error(estimate: Estimate) -> Iterator[tuple[str, str]]:
 
 def _of_bounds(estimate: Estimate) -> Iterator[tuple[str, str]]:
     model, values = estimate.model, estimate.parameters
-    # Without the estimates, so that all fits of a model share one cached result.
-    thetas = bare_statistics(replace(model, settings=tuple(s for s in model.settings if s.fixed))).thetas
+    thetas = bare_statistics(model).thetas
     factors = {
         n: x for n, x in values.items() if without_output(n) in ("POP_POWER", "POP_TIME_VARYING", "POP_N", "POP_K")
     }

@@ -91,6 +91,8 @@ def interpret(routine: Routine[T], submit: Callable[[Proposal], Future[Estimate]
     """The result depends on neither the workers nor the order in which fits finish, as routines share nothing."""
     finished: SimpleQueue[tuple[_Task, int, Proposal, Future[Estimate]]] = SimpleQueue()
     results = []
+    # Routines that run side by side often ask for the same fit.
+    fits: dict[tuple[Model, Effort, tuple[Estimate, ...]], Future[Estimate]] = {}
 
     def arrive(task: _Task, index: int, proposal: Proposal, future: Future[Estimate]) -> None:
         finished.put((task, index, proposal, future))
@@ -111,7 +113,9 @@ def interpret(routine: Routine[T], submit: Callable[[Proposal], Future[Estimate]
         progress.expect(sum(isinstance(item, Proposal) for item in request))
         for index, item in sorted(enumerate(request), key=lambda pair: -_likely_cost(pair[1])):
             if isinstance(item, Proposal):
-                submit(item).add_done_callback(partial(arrive, task, index, item))
+                if (key := (item.model, item.effort, item.parents)) not in fits:
+                    fits[key] = submit(item)
+                fits[key].add_done_callback(partial(arrive, task, index, item))
             else:
                 resume(_Task(item, (task, index)), None)
 

@@ -1,7 +1,7 @@
 """The interpreter and the ranking, with an estimator whose answers are known."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from math import inf, log
 
 import pytest
@@ -9,7 +9,7 @@ import pytest
 import mflc
 from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.ranking import mixed_bic
-from mflc.runtime.search import Progress, interpret
+from mflc.runtime.search import Progress, Proposal, failed, interpret
 from mflc.runtime.steps.strategy import develop
 
 
@@ -76,3 +76,21 @@ def test_replicates_are_one_fit_from_every_usable_parent(workers):
     outcome = run("ABSORPTION([FO,ZO]);LAGTIME(*);PERIPHERALS(0..1)", estimator, workers)
     assert calls == [0, 1, 1, 1, 2, 2, 2, 2]
     assert [t.proposal.replicates for t in outcome.trials] == [1, 1, 1, 1, 2, 2, 2, 3]
+
+
+def test_routines_that_ask_for_the_same_fit_share_it():
+    model, asked = mflc.compile("ROUTE(IV)").model(), []
+
+    def submit(proposal):
+        asked.append(proposal.effort)
+        (future := Future()).set_result(failed(model, ValueError(), 1, 1))
+        return future
+
+    def branch(step, effort):
+        return (yield [Proposal(model, step, 1, (), effort)])[0]
+
+    def both():
+        return (yield [branch("IIV", "screen"), branch("ERROR", "screen"), branch("IIV", "local")])
+
+    trials = interpret(both(), submit, Progress())
+    assert (asked, [trial.step for trial in trials]) == (["screen", "local"], ["IIV", "ERROR", "IIV"])

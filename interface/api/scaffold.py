@@ -225,7 +225,7 @@ def _searched_covariates(study: Study) -> Iterator[str]:
         if (zero := study.columns[found.weight] == 0).any():
             message, place = f"{found.weight} is 0, which no body weight is", study.span(int(zero.argmax()))
             refuse("covariate-sign", message, place, "write . for a missing value")
-        typical = float(pd.Series(study.columns[found.weight]).groupby(study.design.subject).median().median())
+        typical = study.median(found.weight)
         yield f"ALLOMETRY?({found.weight}, {positional(70 if 50 <= typical <= 100 else float(f'{typical:.2g}'))})"
     for form in ("POW", "EXP", "CAT"):
         if names := [label(name) for name in found.forms if found.forms[name] == form]:

@@ -93,5 +93,4 @@ def _covariate(study: Study, name: str, categorical: bool) -> Covariate:
     if categorical:
         levels = study.levels.get(name) or tuple(map(spell, sorted(column.dropna().unique().tolist())))
         return Covariate(name, levels, None, None, None, changes, gaps)
-    middle = float(subjects.median().median())
-    return Covariate(name, None, float(column.min()), middle, float(column.max()), changes, gaps)
+    return Covariate(name, None, float(column.min()), study.median(name), float(column.max()), changes, gaps)

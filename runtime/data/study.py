@@ -6,6 +6,7 @@ from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from mflc.grammar.diagnostic import Diagnostic, Span
@@ -89,6 +90,17 @@ class Study:
     @property
     def n_observations(self) -> int:
         return int(np.count_nonzero(self.records["scored"]))
+
+    def median(self, column: str) -> float:
+        """Of the subjects' medians, so that one with many records counts once."""
+        if column not in self._medians:
+            by_subject = pd.Series(self.columns[column]).groupby(self.design.subject)
+            self._medians[column] = float(by_subject.median().median())
+        return self._medians[column]
+
+    @cached_property
+    def _medians(self) -> dict[str, float]:
+        return {}
 
     def label(self, column: str, value: float) -> str:
         """A value of a column as the user would write it: its category, or else the number."""

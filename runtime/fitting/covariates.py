@@ -50,7 +50,7 @@ class Columns:
         elif name == TIME_AFTER_DOSE:
             centre = np.median(design.sampling_times)
         else:
-            centre = pd.Series(column).groupby(design.subject).median().median()
+            centre = study.median(name)
         if reference is not None:
             centre = self._code(name, reference)
         if categorical and len(distinct) > MAX_LEVELS:

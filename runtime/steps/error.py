@@ -21,26 +21,24 @@ def direct(visit: Visit) -> Routine[None]:
 
 
 def _search(visit: Visit, dvid: int) -> Routine[None]:
-    choices = visit.choices
-    models = list(choices.errors(visit.incumbent, cuts_of(visit, dvid), dvid))
-    finer = list(choices.errors(visit.incumbent, cuts_of(visit, dvid, fine=True), dvid))
+    choices, given, cuts = visit.choices, visit.incumbent, cuts_of(visit, dvid)
+    models, finer = list(choices.errors(given, cuts, dvid)), [*cuts, *cuts_of(visit, dvid, fine=True)]
 
     def neighbours(model: Model) -> list[Model]:
         """The cut is refined only once it has earned its place, so that the many cuts do not let it in by chance."""
-        near = [other for other in dict.fromkeys(models + finer) if len(differences(model, other, dvid)) == 1]
-        if not model.errors[dvid].time_varying:
-            return [other for other in near if other in models]
-        close = _close_cuts(model, [cut_of(other, dvid) for other in near], dvid)
-        return [other for other in near if other in models or cut_of(other, dvid) in close]
+        refined = (
+            choices.errors(given, _close_cuts(model, finer, dvid), dvid) if model.errors[dvid].time_varying else ()
+        )
+        return [other for other in dict.fromkeys((*models, *refined)) if len(differences(model, other, dvid)) == 1]
 
-    field = [visit.incumbent]
+    field = [given]
     if not any(step == visit.step for step, _ in visit.path.searched):
-        field += yield from visit.screen(models, visit.incumbent)
+        field += yield from visit.screen(models, given)
     field += yield from visit.climb([(yield from visit.best(field))], neighbours, detours=0)
     yield from visit.choose(field, "error models" + f" of DVID {dvid}" * bool(visit.incumbent.other_errors))
 
 
-def _close_cuts(model: Model, offered: Sequence[float | str | None], dvid: int) -> list[float]:
+def _close_cuts(model: Model, offered: Sequence[float | None], dvid: int) -> list[float]:
     """The model's own, and two on either side."""
     cuts = sorted({cut for cut in (cut_of(model, dvid), *offered) if isinstance(cut, float)})
     at = cuts.index(cut) if isinstance(cut := cut_of(model, dvid), float) else 0
