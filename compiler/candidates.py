@@ -1,17 +1,18 @@
 """Structural candidates: which structures a space holds, and in which layers each algorithm fits them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 from math import prod
 from typing import Literal
 
+from mflc.compiler.catalogue import ABSORPTIONS, ENTRIES
 from mflc.compiler.features import Feature
 from mflc.compiler.model import NO_DRUG, Extension, Route, Structure
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Span
-from mflc.grammar.statements import ABSORPTIONS, ELIMINATIONS, STRUCTURAL, Clause
+from mflc.grammar.statements import STRUCTURAL, Clause
 
 MAX_COMBINATIONS = 35_000
 
@@ -94,7 +95,7 @@ def incompatibility(structure: Structure, route: Route) -> str | None:
         return f"{absorption} needs an oral dose, and the route is IV"
     if structure.transits and structure.absorption != "FO":
         return f"{absorption} cannot be combined with transits"
-    if structure.lag and structure.absorption in ("SEQ-ZO-FO", "WEIBULL", "INST"):
+    if structure.lag and structure.absorption in ABSORPTIONS and not ABSORPTIONS[structure.absorption].takes_lag:
         return f"{absorption} cannot be combined with LAGTIME(ON)"
     if structure.lag and structure.transits:
         return "LAGTIME(ON) cannot be combined with transits"
@@ -167,11 +168,10 @@ class Grid:
 
 def _preference(category: str, default: Option, leading: set[Option]) -> Callable[[Option], tuple[object, ...]]:
     """The start model's option, else the first one listed or the smallest count. Statement order plays no part."""
-    simplest: Mapping[str, Sequence[str]] = {"ABSORPTION": ABSORPTIONS, "ELIMINATION": ELIMINATIONS}
 
     def key(option: Option) -> tuple[object, ...]:
-        if category in simplest:
-            order = (*simplest[category], option[0]).index(option[0])  # the user's own come last, by name
+        if category in ENTRIES:
+            order = (*ENTRIES[category], option[0]).index(option[0])  # the user's own come last, by name
             return option != default, option not in leading, order, option
         return option != default, option[-1], option[0] == "N", option[0].zfill(4)
 

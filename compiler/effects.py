@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations
 
+from mflc.compiler.catalogue import FRACTIONS, OF_ABSORPTION, OF_ELIMINATION, builtins_of, held_thetas
 from mflc.compiler.features import Feature, settle
 from mflc.compiler.model import CovariateEffect, Eta, Model, RandomEffects
 from mflc.compiler.outputs import response_outputs
@@ -14,9 +15,9 @@ from mflc.compiler.statistics import ERROR_SCALE, declared_in, individual_parame
 _GROUPS = {
     "@PK": r".*",
     "@PD": r".*",
-    "@ABSORPTION": r"MAT|MDT|N|LAMBDA|K",
+    "@ABSORPTION": "|".join(OF_ABSORPTION),
     "@DISTRIBUTION": r"VC|[QV]P\d+",
-    "@ELIMINATION": r"CL|CLMM|KM",
+    "@ELIMINATION": "|".join(OF_ELIMINATION),
     "@BIOAVAIL": r"BIO",
 }
 
@@ -68,7 +69,7 @@ def with_effects(
             if p.formula and p.name in (*forms, *adjustable)
             for n in p.formula.names()
         }
-        forms = {p: "LOG" if p in ("BIO", "FPRE") else "EXP" for p in adjustable if p not in feeding} | forms
+        forms = {p: "LOG" if p in FRACTIONS else "EXP" for p in adjustable if p not in feeding} | forms
     if strategy == "ABSORPTION_DELAY" and "MDT" in present:
         forms.setdefault("MDT", "EXP")
 
@@ -139,12 +140,9 @@ def without_response(model: Model) -> Model:
 
 
 def _start_etas(model: Model, present: Collection[str]) -> dict[str, str]:
-    names = ("CL" if "CL" in present else "CLMM", "VC", "MAT" if model.structure.depot else "MDT")
+    names = ("CL" if "CL" in present else "CLMM", "MAT" if model.structure.depot else "MDT")
     forms = dict.fromkeys(names, "EXP") | ({"BIO": "LOG"} if model.route == "IVORAL" else {})
-    if model.structure.extension.response:
-        forms |= {"B": "EXP", "E_MAX": "PROP", "SLOPE": "PROP"}
-    if model.structure.extension.tmdd:
-        forms["R_0"] = "EXP"
+    forms |= {name: parameter.eta for name, parameter in builtins_of(model.structure).items() if parameter.eta}
     forms |= {eta.parameter: eta.form for form in model.forms for eta in form.etas}
     return {name: form for name, form in forms.items() if name in present}
 
@@ -157,5 +155,4 @@ def _adjustable(model: Model, present: Sequence[str]) -> list[str]:
         for p in declared_in(model).parameters
         if p.formula and not any(name in thetas or name.startswith("POP_") for name in p.formula.names())
     }
-    held = {"KM"} if model.structure.elimination == "ZO" else set()
-    return [name for name in present if name not in derived | held]
+    return [name for name in present if name not in derived and f"POP_{name}" not in held_thetas(model.structure)]

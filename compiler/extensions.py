@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from mflc.compiler.candidates import Grid, Option
+from mflc.compiler.catalogue import ENTRIES, family_parameters, is_saturable
 from mflc.compiler.families import BASELINE, METABOLITE, RESPONSE
 from mflc.compiler.features import Feature
 from mflc.compiler.model import Definitions, Extension, Route, Structure
 from mflc.compiler.outputs import predictions_of
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.grammar.statements import BINDINGS, EFFECTS, RESPONSES
+from mflc.grammar.statements import BINDINGS, RESPONSES
 
 _PERIPHERALS = 2  # among the categories of extension_options
 
@@ -24,7 +25,7 @@ def extension_options(features: Sequence[Feature], start: Extension) -> list[lis
     responses |= {BASELINE} if len(responses) > 1 else set()  # a choice of effects is ranked against none
     counts = {(count,) for count, of in offered("PERIPHERALS") if of == "MET"}
     found: tuple[list[Option], ...] = (
-        sorted(responses, key=lambda r: (RESPONSES.index(r[0]), r[2:], ("NONE", *EFFECTS).index(r[1]))),
+        sorted(responses, key=lambda r: (RESPONSES.index(r[0]), r[2:], ("NONE", *ENTRIES["DIRECTEFFECT"]).index(r[1]))),
         sorted(offered(METABOLITE)),
         sorted(counts, key=lambda option: int(option[0])),
         sorted(offered("TMDD"), key=lambda option: (option != ("QSS",), BINDINGS.index(option[0]))),
@@ -56,14 +57,14 @@ def extension_features(extension: Extension) -> Iterator[Feature]:
 
 def extension_objection(structure: Structure, route: Route, own: Definitions) -> str | None:
     extension = structure.extension
-    if extension.tmdd and structure.elimination in ("MM", "ZO", "MIX-FO-MM"):
+    if extension.tmdd and is_saturable(structure):
         return f"TMDD takes the place of ELIMINATION({structure.elimination})"
     if extension.metabolite == "PSC" and route == "IV":
         return "METABOLITE(PSC) needs an oral dose, and the route is IV"
     if extension.metabolite == "PSC" and any(i.compartment not in ("ORAL", "IV") for i in own.inputs):
         return "METABOLITE(PSC) needs the built-in oral input, or a DEFINE(ABSORPTION)"
-    if "SIGMOID" in extension.response and structure.transits == "N":
-        return "TRANSITS(N) and a SIGMOID effect both have a parameter N"
+    if structure.transits == "N" and "N" in family_parameters(extension):
+        return f"TRANSITS(N) and a {extension.response[1]} effect both have a parameter N"
     return None
 
 

@@ -5,17 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
 
+from mflc.compiler.catalogue import RESPONSES
 from mflc.compiler.model import Compartment, Extension, Flow, Input
 from mflc.grammar.formula import Formula, Name, apply
 
 RESPONSE, METABOLITE = "RESPONSE", "METABOLITE"
-RESPONSE_PARAMETERS = ("B", "SLOPE", "E_MAX", "EC_50", "N", "MET")
-SIGNED = ("SLOPE", "E_MAX")
-FAMILY_PARAMETERS = r"B|SLOPE|E_MAX|EC_50|MET|CLM|VM|FPRE|[QV]PM\d+|R_0|KON|KOFF|KINT|KDEG|KDC"
 BASELINE = ("DIRECTEFFECT", "NONE")
 
 _CENTRAL, _VC = Name("CENTRAL"), Name("VC")
-_B, _SLOPE, _E_MAX, _EC_50, _N, _MET = map(Name, RESPONSE_PARAMETERS)
+_B, _MET = Name("B"), Name("MET")
 _R_0, _KON, _KOFF, _KINT, _KDEG = map(Name, ("R_0", "KON", "KOFF", "KINT", "KDEG"))
 
 
@@ -53,13 +51,11 @@ def _respond(parts: Extended, category: str, form: str, turnover: str = "") -> N
     if category == "EFFECTCOMP":
         parts.flows += [Flow(None, "EFFECT", driver / _MET), Flow("EFFECT", None, Name("EFFECT") / _MET)]
         driver = Name("EFFECT")
-    ratio = (driver / _EC_50) ** _N
-    factor = 1 + {
-        "EMAX": _E_MAX * driver / (_EC_50 + driver),
-        # The threshold keeps out rounding errors below zero, and derivatives that overflow just above it.
-        "SIGMOID": apply("IF", apply(">", driver, 1e-30 * _EC_50), _E_MAX * ratio / (1 + ratio), 0),
-        "STEP": apply("IF", apply(">", driver, 0), _E_MAX, 0),
-    }.get(form, _SLOPE * driver)
+    if form == "NONE":
+        parts.quantities[RESPONSE] = _B
+        return
+    effect = RESPONSES[form].effect.substitute({"X": driver})
+    factor = 1 + effect
     if turnover:
         response = Name(RESPONSE)
         gain, loss = (_B * factor, response) if turnover == "PRODUCTION" else (_B, factor * response)
@@ -67,9 +63,7 @@ def _respond(parts: Extended, category: str, form: str, turnover: str = "") -> N
         parts.compartments.append(Compartment(RESPONSE, _B))
         parts.quantities[RESPONSE] = response
     else:
-        # SLOPE log(C + exp(B/SLOPE)), in a form that does not overflow for a small slope
-        logarithmic = _B + _SLOPE * apply("LOG", 1 + driver * apply("EXP", -(_B / _SLOPE)))
-        parts.quantities[RESPONSE] = {"NONE": _B, "LOGLIN": logarithmic}.get(form, _B * factor)
+        parts.quantities[RESPONSE] = effect if RESPONSES[form].whole else _B * factor
 
 
 def _metabolise(

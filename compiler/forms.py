@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from mflc.compiler.catalogue import ABSORPTIONS
 from mflc.compiler.model import Definitions, Form, Model, Setting, Structure
 from mflc.compiler.outputs import of_output
 from mflc.compiler.statistics import ERROR_THETAS, effect_theta
@@ -37,7 +38,10 @@ def settings_with_forms(model: Model) -> tuple[Setting, ...]:
 
 
 def form_objection(structure: Structure, forms: Iterable[Form], own: Definitions) -> str | None:
-    """Why a structure cannot be built with the forms that it names."""
+    """Why a structure cannot be built with the forms that it names, or with the spec's own doses."""
+    shaped = any(i.compartment == "ORAL" and (i.duration or i.rate or i.density or i.cumulative) for i in own.inputs)
+    if shaped and structure.absorption in ABSORPTIONS and ABSORPTIONS[structure.absorption].splits:
+        return f"ABSORPTION({structure.absorption}) shapes the input itself, and so does DOSE(ORAL)"
     for form in forms:
         if (form.category, form.name) not in (
             ("ABSORPTION", structure.absorption),
@@ -52,6 +56,6 @@ def form_objection(structure: Structure, forms: Iterable[Form], own: Definitions
             continue
         if structure.lag and "MDT" in names:
             return f"{form} uses MDT itself, so it cannot be combined with LAGTIME(ON)"
-        if any(i.compartment == "ORAL" and (i.duration or i.rate or i.density or i.cumulative) for i in own.inputs):
+        if shaped:
             return f"{form} shapes the input itself, and so does DOSE(ORAL)"
     return None

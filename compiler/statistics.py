@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import lru_cache
 from graphlib import TopologicalSorter
 from itertools import chain
 from math import inf
-from operator import mul
 
+from mflc.compiler.catalogue import EFFECTS, ERRORS, OF_DRUG, OF_ERROR, builtins_of, error_parameters, unit_of
+from mflc.compiler.catalogue.entries import Column
+from mflc.compiler.catalogue.errors import F
 from mflc.compiler.model import CovariateEffect, Definitions, ErrorModel, Eta, Form, Model, RandomEffects, Theta
 from mflc.compiler.outputs import OUTPUT, by_output, of_output, without_output
 from mflc.compiler.system import builtin_parameters, system_of
@@ -18,21 +20,12 @@ PREDICTION = "F"
 ERROR_SCALE = "RUV"  # the individual parameter that multiplies the residual SD
 TIME_AFTER_DOSE = "TAD"
 OCCASION = "OCC"
-CATEGORICAL = ("CAT", "CAT2")
+CATEGORICAL = tuple(name for name, entry in EFFECTS.items() if entry.categorical)
 COVARIATE_VALUE, REFERENCE_VALUE = "X", "M"  # in the formula of a covariate form
 CORRELATION_HALF_LIFE = "POP_AUTOCORRELATION"
 
-_F, _ADD, _PROP = Name(PREDICTION), Name("SIGMA_ADD"), Name("SIGMA_PROP")
-VARIANCES = {
-    "ADD": _ADD,
-    "LTBS": _ADD,
-    "PROP": _PROP * _F**2,
-    "COMBINED": _ADD + _PROP * _F**2,
-    "POWER": _PROP * apply("ABS", _F) ** (2 * Name("POP_POWER")),
-    "POISSON": _F,
-    "BINARY": _F * (1 - _F),
-}
-ERROR_THETAS = (_ADD.name, _PROP.name, "POP_POWER")  # each output has its own
+VARIANCES = {name: entry.variance for name, entry in ERRORS.items()} | {"POISSON": F, "BINARY": F * (1 - F)}
+ERROR_THETAS = tuple(OF_ERROR)  # each output has its own
 
 Level = float | str
 
@@ -243,13 +236,11 @@ def statistics_of(model: Model, covariates: Mapping[str, Covariate]) -> Statisti
 
 
 def _bounds(model: Model) -> dict[str, tuple[float, float]]:
-    """Of the built-in parameters that are not just positive."""
-    extension, bounds = model.structure.extension, {"POP_BIO": (0.0, 1.0)}
-    if "SIGMOID" not in extension.response and model.route != "NONE":
-        bounds["POP_N"] = 1.0, inf  # below 1 the transit input is infinite at the dose
-    if extension.response:
-        bounds |= {"POP_E_MAX": (-1.0, inf), "POP_SLOPE": (-inf, inf)}
-    return bounds | ({"POP_FPRE": (0.0, 1.0)} if extension.metabolite else {})
+    """Of the built-in population parameters."""
+    bounds = {f"POP_{p.name}": p.bounds for p in (OF_DRUG["BIO"], *builtins_of(model.structure).values())}
+    for dvid, error in model.errors.items():
+        bounds |= {of_output(name, dvid): p.bounds for name, p in error_parameters(error.form).items()}
+    return bounds
 
 
 def _variance(model: Model, dvid: int) -> Formula:
@@ -315,13 +306,14 @@ def _allometric_exponent(
 ) -> float | None:
     assert model.allometry
     column, typical = model.allometry[0], values[name]
-    inherited = any(re.fullmatch(r"CL|CLMM|VC|[QV]P\d", other) for other in typical.names() if other in values)
+    inherited = any(_size_exponent(other, model) for other in typical.names() if other in values)
     if inherited or column in typical.names() or any(e.covariate == column for e in effects):
         return None
-    clearances, volumes = r"CL|CLMM|QP\d", r"VC|VP\d"
-    if model.structure.extension.metabolite:
-        clearances, volumes = clearances + r"|CLM|QPM\d", volumes + r"|VM|VPM\d"
-    return 0.75 if re.fullmatch(clearances, name) else 1.0 if re.fullmatch(volumes, name) else None
+    return _size_exponent(name, model)
+
+
+def _size_exponent(name: str, model: Model) -> float | None:
+    return {"clearance": 0.75, "volume": 1.0}.get(unit_of(name, model.structure))
 
 
 def _stem(effect: CovariateEffect) -> str:
@@ -342,37 +334,23 @@ def _own_effect(
 
 
 def _effect(effect: CovariateEffect, covariate: Covariate, coefficients: dict[str, Coefficient]) -> Formula:
-    def theta(suffix: str, lower: float, upper: float, neutral: float = 0.0, scale: float = 1.0) -> Formula:
+    def theta(
+        suffix: str = "", lower: float = -inf, upper: float = inf, neutral: float = 0.0, scale: float = 1.0
+    ) -> Formula:
         name = _stem(effect) + suffix
         coefficients[name] = Coefficient(Theta(name, lower, upper), neutral, scale)
         return Name(name)
 
-    x = Name(effect.covariate)
-    if effect.form in CATEGORICAL:
-        factors: list[Formula] = [Number(1)]
-        for level in (level for level in covariate.levels if level != covariate.reference):
-            present = apply("==", x, Text(level) if isinstance(level, str) else level)
-            suffix = "_" + level_label(level)
-            if effect.form == "CAT":
-                factors.append(1 + theta(suffix, -1.0, inf) * present)
-            else:
-                factors.append(theta(suffix, 0.0, inf, neutral=1.0) ** present)
-        return reduce(mul, factors)
-
-    centre = float(covariate.reference)
+    entry, x = EFFECTS[effect.form], Name(effect.covariate)
+    centre = 0.0 if entry.categorical else float(covariate.reference)
     below, above = centre - covariate.low, covariate.high - centre
-    # A slope within these bounds keeps 1 + θ (x - centre) positive over the data.
-    lower, upper = -1 / above if 0 < above < inf else -inf, 1 / below if 0 < below < inf else inf
+    slopes = -1 / above if 0 < above < inf else -inf, 1 / below if 0 < below < inf else inf
     scale = 1 / max(below, above) if 0 < max(below, above) < inf else 1.0
-    match effect.form:
-        case "LIN":
-            return 1 + theta("", lower, upper, scale=scale) * (x - centre)
-        case "PIECE_LIN":
-            left = theta("_1", -inf, upper, scale=scale) * apply("MIN", x - centre, 0)
-            return 1 + left + theta("_2", lower, inf, scale=scale) * apply("MAX", x - centre, 0)
-        case "EXP":
-            return apply("EXP", theta("", -inf, inf, scale=scale) * (x - centre))
-    return (x / centre) ** theta("", -inf, inf)
+    others = (level for level in covariate.levels if level != covariate.reference)
+    levels = [
+        (level_label(level), apply("==", x, Text(level) if isinstance(level, str) else level)) for level in others
+    ]
+    return entry.factor(Column(x, Number(centre), slopes, scale, levels), theta)
 
 
 def level_label(level: Level) -> str:

@@ -1,4 +1,4 @@
-"""The compartments, flows and inputs of a model. Each built-in structural feature is written here, as formulas."""
+"""The compartments, flows and inputs of a model. They are put together from its options, as formulas."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
@@ -6,21 +6,21 @@ from functools import cached_property, lru_cache
 from itertools import chain, pairwise
 from typing import Any, TypeVar
 
+from mflc.compiler.catalogue import ABSORPTIONS, ELIMINATIONS, OF_ABSORPTION, OF_ELIMINATION
+from mflc.compiler.catalogue.absorption import DEPOT_EMPTIES, MDT, TAD
+from mflc.compiler.catalogue.elimination import C
 from mflc.compiler.families import RESPONSE, extend
 from mflc.compiler.model import Compartment, Definitions, Flow, Form, Input, Model, Route, Structure
 from mflc.compiler.outputs import OUTPUT, by_output, predictions_of
 from mflc.grammar.formula import Formula, Name, apply
 
-AGE = "TAD"  # in an input's density or cumulative fraction: the time since that dose
+AGE = TAD.name  # in an input's density or cumulative fraction: the time since that dose
 ORAL_CMT, IV_CMT = 1, 2
 _Part = TypeVar("_Part", Compartment, Flow, Input)
 
-_CL, _VC, _MAT, _MDT, _CLMM, _KM, _N = map(Name, ("CL", "VC", "MAT", "MDT", "CLMM", "KM", "N"))
-_C = Name("CENTRAL") / _VC
-_SATURABLE = _CLMM * _KM * _C / (_KM + _C)
-ELIMINATIONS = {"FO": _CL * _C, "MM": _SATURABLE, "ZO": _SATURABLE, "MIX-FO-MM": _CL * _C + _SATURABLE}
+_N = Name("N")
 # A form may use these without declaring them. The data suggest their starting values.
-SHARED_PARAMETERS = {"ABSORPTION": ("MAT", "MDT", "N", "LAMBDA", "K"), "ELIMINATION": ("CL", "CLMM", "KM")}
+SHARED_PARAMETERS = {"ABSORPTION": tuple(OF_ABSORPTION), "ELIMINATION": tuple(OF_ELIMINATION)}
 
 
 @dataclass(frozen=True)
@@ -102,12 +102,13 @@ def _system(
     binary: tuple[int, ...] = (),
 ) -> System:
     """`binary` are the outputs whose prediction is a probability."""
-    flows, entry = _absorption(structure)
-    flows = _replaced(flows, (f for form in forms if form.category == "ABSORPTION" for f in form.definitions.flows))
+    absorption, entry, shares = _absorption(structure)
+    flows = _replaced(
+        absorption, (f for form in forms if form.category == "ABSORPTION" for f in form.definitions.flows)
+    )
     absorbing = [f for f in flows if f.target == "CENTRAL" and not (f.source or "").startswith("PERIPHERAL")]
-    stated = (f for form in forms for f in form.definitions.flows)
-    flows = _replaced(_absorption(structure)[0] + _disposition(structure), stated)
-    inputs = _inputs(route, entry, own.inputs, [i for form in forms for i in form.definitions.inputs])
+    flows = _replaced(absorption + _disposition(structure), (f for form in forms for f in form.definitions.flows))
+    inputs = _inputs(route, entry, own.inputs, shares + [i for form in forms for i in form.definitions.inputs])
     declared = {c.name: c for layer in (*(form.definitions for form in forms), own) for c in layer.compartments}
     fed = _reached({*(i.compartment for i in inputs), *declared}, [*flows, *own.flows])
     absorbing = [next((o for o in own.flows if (o.source, o.target) == (f.source, f.target)), f) for f in absorbing]
@@ -123,7 +124,7 @@ def _system(
     live = _reached({*["CENTRAL"] * (route != "NONE"), *(i.compartment for i in inputs), *declared}, flows)
     flows = [f for f in flows if f.source in live or f.source is None]
     order = dict.fromkeys([*(n for f in flows for n in (f.source, f.target) if n), *sorted(live)])
-    drug = parts.quantities.get("DRUG") or (_C if scale == 1 else scale * _C)
+    drug = parts.quantities.get("DRUG") or (C if scale == 1 else scale * C)
     predictions = {}
     for dvid, formula in predictions_of(structure.extension, own).items():
         if dvid in binary and formula == Name(RESPONSE) and structure.extension.response:
@@ -144,36 +145,30 @@ def _reached(live: set[str], flows: list[Flow]) -> set[str]:
     return live
 
 
-def _absorption(structure: Structure) -> tuple[list[Flow], Input]:
-    lag = _MDT if structure.lag else None
-    depot = [Flow("DEPOT", "CENTRAL", Name("DEPOT") / _MAT)]
-    age = Name(AGE)
-    match structure.absorption, structure.transits:
-        case "INST" | "NONE", _:
-            return [], Input("CENTRAL", lag=lag)
-        case "ZO", _:
-            return [], Input("CENTRAL", lag=lag, duration=2 * _MAT)
-        case "SEQ-ZO-FO", _:
-            return depot, Input("DEPOT", duration=2 * _MDT)
-        case "WEIBULL", _:
-            return [], Input("CENTRAL", cumulative=1 - apply("EXP", -((age / Name("LAMBDA")) ** Name("K"))))
-        case _, str():
-            rate = _N / _MDT
-            exponent = (_N - 1) * apply("LOG", rate * age) - rate * age - apply("LGAMMA", _N)
-            return depot, Input("DEPOT", density=rate * apply("EXP", exponent))
-        case _, int(count) if count:
-            length = count + (not structure.depot)
-            stops = [f"TRANSIT{i + 1}" for i in range(length)] + ["DEPOT" if structure.depot else "CENTRAL"]
-            flows = [Flow(a, b, length / _MDT * Name(a)) for a, b in pairwise(stops)]
-            return flows + (depot if structure.depot else []), Input(stops[0])
-    return depot, Input("DEPOT", lag=lag)
+def _absorption(structure: Structure) -> tuple[list[Flow], Input, list[Input]]:
+    """The flows, the oral dose, and the inputs that it is split among, if it is."""
+    lag = MDT if structure.lag else None
+    if structure.transits == "N":
+        rate = _N / MDT
+        exponent = (_N - 1) * apply("LOG", rate * TAD) - rate * TAD - apply("LGAMMA", _N)
+        return [DEPOT_EMPTIES], Input("DEPOT", density=rate * apply("EXP", exponent)), []
+    if structure.transits:
+        length = structure.transits + (not structure.depot)
+        stops = [f"TRANSIT{i + 1}" for i in range(length)] + ["DEPOT" if structure.depot else "CENTRAL"]
+        flows = [Flow(a, b, length / MDT * Name(a)) for a, b in pairwise(stops)]
+        return flows + [DEPOT_EMPTIES] * structure.depot, Input(stops[0]), []
+    # A form of the user's starts from the first-order depot.
+    entry = ABSORPTIONS.get(structure.absorption) or ABSORPTIONS["INST" if structure.absorption == "NONE" else "FO"]
+    if entry.splits:
+        return list(entry.flows), Input("CENTRAL", lag=lag), list(entry.inputs)
+    return list(entry.flows), replace(entry.inputs[0], lag=lag), []
 
 
 def _disposition(structure: Structure) -> list[Flow]:
-    flows = [Flow("CENTRAL", None, loss)] if (loss := ELIMINATIONS.get(structure.elimination)) else []
+    flows = [Flow("CENTRAL", None, entry.rate)] if (entry := ELIMINATIONS.get(structure.elimination)) else []
     for j in range(1, structure.peripherals + 1):
         name, clearance, volume = f"PERIPHERAL{j}", Name(f"QP{j}"), Name(f"VP{j}")
-        flows += [Flow("CENTRAL", name, clearance * _C), Flow(name, "CENTRAL", clearance * Name(name) / volume)]
+        flows += [Flow("CENTRAL", name, clearance * C), Flow(name, "CENTRAL", clearance * Name(name) / volume)]
     return flows
 
 
@@ -196,7 +191,7 @@ def _inputs(route: Route, entry: Input, own: tuple[Input, ...], shares: list[Inp
 
 
 def _share(oral: Input, share: Input) -> Input:
-    """One input of a user's absorption, within the oral dose's own bioavailability and lag."""
+    """One input of a split dose, within the oral dose's own bioavailability and lag."""
     whole, part = oral.bioavailability, share.bioavailability
     lag = oral.lag + share.lag if oral.lag and share.lag else oral.lag or share.lag
     return replace(share, cmt=oral.cmt, bioavailability=whole * part if whole and part else whole or part, lag=lag)

@@ -73,8 +73,8 @@ def one_of(*options: str) -> Choice:
     return Choice(options)
 
 
-def any_of(*options: str, wildcard: tuple[str, ...] | None = None) -> Choice:
-    return Choice(options, wildcard or options)
+def any_of(*options: str) -> Choice:
+    return Choice(options, options)
 
 
 def count(node: Value) -> int:

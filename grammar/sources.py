@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mflc.grammar.arguments import refuse
+from mflc.grammar.arguments import Choice, refuse
 from mflc.grammar.diagnostic import Diagnostic, MflError, Span
 from mflc.grammar.formula import Name
 from mflc.grammar.parser import MAX_CHARACTERS, MAX_FAULTS, scan
-from mflc.grammar.statements import DEFINABLE, SIGNATURES, Clause, Signature, bind, signatures_with
+from mflc.grammar.statements import DEFINABLE, SIGNATURES, Clause, Signature, bind, with_options
 from mflc.grammar.tree import Statement, Tree
 
 MAX_FILES = 100
@@ -51,11 +51,12 @@ def read_source(path: Path, span: Span | None = None) -> Source:
         refuse("unreadable", f"cannot read {path}: {error.strerror}", span)
 
 
-def parse_leniently(source: Source) -> Parsed:
-    reader = _Reader()
+def parse_leniently(source: Source, builtin: Mapping[str, Choice]) -> Parsed:
+    """`builtin` are the options of the statements whose signatures leave them open."""
+    reader = _Reader(with_options(builtin))
     tree = reader.scan(source)
     statements = list(reader.gather(source, tree, {os.path.realpath(source.path): source.name} if source.path else {}))
-    signatures = signatures_with(_defined(statements))
+    signatures = with_options(_joined(builtin, set(_defined(statements))))
     clauses = reader.bind(statements, signatures)
     faults, broken = tuple(reader.faults), frozenset(reader.broken)
     return Parsed(source, tree, clauses, faults, broken, signatures, reader.includes)
@@ -70,8 +71,18 @@ def _defined(statements: Iterable[Statement]) -> Iterator[tuple[str, str]]:
                 yield category, name
 
 
+def _joined(builtin: Mapping[str, Choice], defined: set[tuple[str, str]]) -> Mapping[str, Choice]:
+    """With each (category, name) among the options of its category, and in its `*`."""
+    joined = {}
+    for category, choice in builtin.items():
+        names = sorted(name for of, name in defined if of == category and name not in choice.options)
+        joined[category] = Choice((*choice.options, *names), (*(choice.wildcard or ()), *names))
+    return joined
+
+
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, builtin: Mapping[str, Signature]) -> None:
+        self.builtin = builtin
         self.faults: list[Diagnostic] = []
         self.broken: set[str] = set()
         self.includes: dict[str, Span | None] = {}
@@ -130,7 +141,7 @@ class _Reader:
                 self.faults.append(Diagnostic("too-large", "too many faults; stopped here", statement.span))
                 self.broken.update(SIGNATURES)
                 break
-            body = self.bind(statement.body, SIGNATURES)
+            body = self.bind(statement.body, self.builtin)
             try:
                 clause = replace(bind(statement, signatures), body=body)
             except MflError as error:

@@ -1,6 +1,6 @@
 """What each statement takes. A new statement is one row of SIGNATURES."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -14,9 +14,6 @@ from mflc.grammar.tree import Argument, Statement, Value
 ROUTES = ("ORAL", "IV", "IVORAL", "NONE")
 IIV_STRATEGIES = ("NO_ADD", "ABSORPTION_DELAY", "ADD_DIAGONAL", "FULLBLOCK")
 STEPS = ("STRUCTURE", "IIV", "ERROR", "IOV", "ALLOMETRY", "COVARIATE")
-ABSORPTIONS = ("FO", "ZO", "SEQ-ZO-FO", "WEIBULL", "INST")
-ELIMINATIONS = ("FO", "MM", "ZO", "MIX-FO-MM")
-ERROR_FORMS = ("ADD", "PROP", "COMBINED", "POWER", "LTBS")
 DISCRETE = ("POISSON", "BINARY")
 ERROR_EXTRAS = ("IIV", "TIME_VARYING", "AUTOCORRELATED")
 ROLES = (
@@ -40,16 +37,9 @@ ROLES = (
 )
 DOSE_FORMULAS = ("BIOAVAILABILITY", "LAG", "DURATION", "RATE", "DENSITY", "CUMULATIVE")
 
-_CONTINUOUS = ("LIN", "PIECE_LIN", "EXP", "POW")
-# The categories that a DEFINE can join, with their built-in options.
-DEFINABLE: Mapping[str, tuple[str, ...]] = {
-    "ABSORPTION": ABSORPTIONS,
-    "ELIMINATION": ELIMINATIONS,
-    "COVARIATE": (*_CONTINUOUS, "CAT", "CAT2"),
-    "ERROR": (*ERROR_FORMS, *DISCRETE, *ERROR_EXTRAS),
-}
-EFFECTS = ("LINEAR", "EMAX", "SIGMOID", "STEP", "LOGLIN")
+DEFINABLE = ("ABSORPTION", "ELIMINATION", "COVARIATE", "ERROR")  # the categories that a DEFINE can join
 BINDINGS = ("FULL", "IB", "CR", "CRIB", "QSS", "WAGNER", "MMAPP")
+_OPEN = Choice((), ())  # the compiler knows these options, and `with_options` puts them here
 _ETA_FORMS = any_of("EXP", "ADD", "PROP", "LOG", "RE_LOG")
 _PARAMETERS = kind.names("PK")
 
@@ -100,27 +90,22 @@ def _feature(node: Value, signatures: Mapping[str, Signature] | None = None) -> 
 
 
 SIGNATURES: Mapping[str, Signature] = {
-    "ABSORPTION": Signature("ABSORPTION([FO, ZO])", (any_of(*ABSORPTIONS, wildcard=ABSORPTIONS[:-1]),)),
-    "ELIMINATION": Signature("ELIMINATION([FO, MM])", (any_of(*ELIMINATIONS),)),
+    "ABSORPTION": Signature("ABSORPTION([FO, ZO])", (_OPEN,)),
+    "ELIMINATION": Signature("ELIMINATION([FO, MM])", (_OPEN,)),
     "LAGTIME": Signature("LAGTIME([OFF, ON])", (any_of("OFF", "ON"),)),
     "TRANSITS": Signature("TRANSITS([0, 3], DEPOT)", (kind.transit_counts, any_of("DEPOT", "NODEPOT"))),
     "PERIPHERALS": Signature("PERIPHERALS(0..2)", (kind.counts, any_of("DRUG", "MET"))),
     "COVARIATE": Signature(
         "COVARIATE(CL, WT, POW)",
-        (
-            _PARAMETERS,
-            kind.names("COVARIATES"),
-            any_of(*DEFINABLE["COVARIATE"], wildcard=_CONTINUOUS),
-            kind.operator,
-        ),
+        (_PARAMETERS, kind.names("COVARIATES"), _OPEN, kind.operator),
         required=3,
         searchable=True,
     ),
     "ALLOMETRY": Signature("ALLOMETRY(WT, 70)", (kind.label, kind.decimal), searchable=True),
-    "DIRECTEFFECT": Signature("DIRECTEFFECT(EMAX)", (any_of(*EFFECTS, "NONE", wildcard=EFFECTS),)),
-    "EFFECTCOMP": Signature("EFFECTCOMP(EMAX)", (any_of(*EFFECTS),)),
+    "DIRECTEFFECT": Signature("DIRECTEFFECT(EMAX)", (_OPEN,)),
+    "EFFECTCOMP": Signature("EFFECTCOMP(EMAX)", (_OPEN,)),
     "INDIRECTEFFECT": Signature(
-        "INDIRECTEFFECT(EMAX, PRODUCTION)", (any_of(*EFFECTS[:3]), any_of("PRODUCTION", "DEGRADATION")), required=2
+        "INDIRECTEFFECT(EMAX, PRODUCTION)", (_OPEN, any_of("PRODUCTION", "DEGRADATION")), required=2
     ),
     "METABOLITE": Signature("METABOLITE(BASIC)", (any_of("BASIC", "PSC"),)),
     "TMDD": Signature("TMDD([QSS, FULL])", (any_of(*BINDINGS),)),
@@ -131,7 +116,7 @@ SIGNATURES: Mapping[str, Signature] = {
     ),
     "ERROR": Signature(
         "ERROR(COMBINED)",
-        (any_of(*DEFINABLE["ERROR"], wildcard=ERROR_FORMS),),
+        (_OPEN,),
         required=0,
         options={"BY": kind.label, "VARIANCE": kind.formula, "SD": kind.formula, "DVID": kind.ordinal},
         searchable=True,
@@ -219,16 +204,12 @@ def unknown_statement(keyword: Name) -> Diagnostic:
     return Diagnostic("unknown-statement", f"there is no statement {keyword}", keyword.span, hint)
 
 
-def signatures_with(defined: Iterable[tuple[str, str]]) -> Mapping[str, Signature]:
-    """The table with each (category, name) among the options of its category, and in its `*`."""
-    table, pairs = dict(SIGNATURES), sorted(set(defined))
-    for category, builtin in DEFINABLE.items():
-        names = tuple(name for of, name in pairs if of == category and name not in builtin)
-        kinds = (
-            Choice(k.options + names, (k.wildcard or ()) + names) if isinstance(k, Choice) else k
-            for k in table[category].positional
-        )
-        table[category] = replace(table[category], positional=tuple(kinds))
+def with_options(options: Mapping[str, Choice]) -> Mapping[str, Signature]:
+    """The table with these statements' options in their open places."""
+    table = dict(SIGNATURES)
+    for keyword, choice in options.items():
+        kinds = (choice if k is _OPEN else k for k in table[keyword].positional)
+        table[keyword] = replace(table[keyword], positional=tuple(kinds))
     table["EXCLUDE"] = replace(table["EXCLUDE"], positional=(partial(_feature, signatures=table),))
     return table
 

@@ -145,3 +145,18 @@ def test_glossary_and_highlighting_follow_the_statement_table():
     ):
         assert set(re.search(r"\\b\((.*?)\)", patterns[scope])[1].split("|")) == set(words)
         assert all(re.match(patterns[scope], f"{word.lower()}(")[0] == word.lower() for word in words)
+
+
+@pytest.mark.parametrize(
+    ("text", "option"),
+    [
+        ("absorption([FO, SEQ-ZO-FO])", "[FO, SEQ-ZO-FO]"),
+        ("ERROR?(MY_OWN, dvid = 2)", "MY_OWN"),
+        ("COVARIATE?([CL, VC], @SIZE, POW, +)", "POW"),
+        ("ERROR(variance = F)", None),
+    ],
+)
+def test_options_of_the_catalogue_and_of_the_user_are_highlighted_by_their_place(text, option):
+    grammar = json.loads((ROOT / "editors" / "mfl.tmLanguage.json").read_text())
+    matches = (re.match(p["match"], text) for p in grammar["patterns"] if "captures" in p)
+    assert next((match[3] for match in matches if match), None) == option

@@ -11,7 +11,7 @@ from mflc.compiler.model import Definitions, Model, Structure
 from mflc.compiler.space import Space, effects_of
 from mflc.compiler.writer import write
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.grammar.statements import EFFECTS, FAMILIES, STRUCTURAL
+from mflc.grammar.statements import FAMILIES, RESPONSES, STRUCTURAL
 from mflc.grammar.tree import positional
 
 _TARGET = "Pharmpy's MFL"
@@ -26,7 +26,7 @@ _FILES = {
 _OPTIONS = {
     "ABSORPTION": (0, ("FO", "ZO", "SEQ-ZO-FO", "WEIBULL", "INST")),
     "ELIMINATION": (0, ("FO", "MM", "ZO", "MIX-FO-MM")),
-    "DIRECTEFFECT": (0, EFFECTS),
+    **dict.fromkeys(RESPONSES, (0, ("LINEAR", "EMAX", "SIGMOID", "STEP", "LOGLIN"))),
     "TMDD": (0, ()),
     "COVARIATE": (2, ("LIN", "PIECE_LIN", "EXP", "POW", "CAT", "CAT2")),
     "IIV": (1, ("EXP", "ADD", "PROP")),

@@ -84,8 +84,8 @@ class Program:
             yield name, reduce(Formula.__sub__, losses, first)
 
     def error_form(self) -> tuple[str | None, Formula | None]:
-        """The key of VARIANCES that the variance is a multiple of, if any, and the factor on the SD."""
-        forms = {formula: form for form, formula in VARIANCES.items() if form != "LTBS"}
+        """The form known to other tools that the variance is a multiple of, if any, and the factor on the SD."""
+        forms = {VARIANCES[form]: form for form in ("ADD", "PROP", "COMBINED", "POWER")}
         variance, factors = self.statistics.variance, []
         while variance not in forms and isinstance(variance, Apply) and variance.operator == "*":
             variance, factor = variance.arguments

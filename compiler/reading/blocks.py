@@ -6,13 +6,14 @@ from dataclasses import replace
 from itertools import product
 from math import prod
 
+from mflc.compiler.catalogue import OPTIONS
 from mflc.compiler.model import Eta, Form
 from mflc.compiler.reading.declarations import BUILTIN_INPUTS, Declarations
 from mflc.compiler.reading.names import COMPARTMENTS, check_flow, check_names, free_names
 from mflc.compiler.statistics import COVARIATE_VALUE, REFERENCE_VALUE
 from mflc.compiler.system import SHARED_PARAMETERS, form_names
 from mflc.grammar.diagnostic import Diagnostic, suggest
-from mflc.grammar.statements import DEFINABLE, SIGNATURES, Clause
+from mflc.grammar.statements import SIGNATURES, Clause
 
 MAX_COMBINATIONS = 500  # of the user's absorption, elimination and error forms
 
@@ -79,7 +80,7 @@ def check_together(forms: Sequence[Form], clauses: Sequence[Clause]) -> list[Dia
 
 def _misplaced(block: Clause) -> Iterator[Diagnostic]:
     category, name = block.values
-    if name.name in DEFINABLE[category]:
+    if name.name in OPTIONS[category].options:
         yield Diagnostic("conflict", f"{category}({name}) is built in", name.span, "choose another name")
     for clause in block.body:
         if clause.keyword not in _ALLOWED[category]:

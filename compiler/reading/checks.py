@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 
+from mflc.compiler.catalogue import OF_ERROR, PK_PARAMETERS
 from mflc.compiler.errors import is_named
 from mflc.compiler.model import Extension, Model
 from mflc.compiler.outputs import of_output
 from mflc.compiler.reading.declarations import BUILTIN_INPUTS
 from mflc.compiler.reading.idle import idle_statements
-from mflc.compiler.reading.names import COMPARTMENTS, CUSTOMARY, PK_PARAMETERS, check_flow, check_names, free_names
+from mflc.compiler.reading.names import COMPARTMENTS, CUSTOMARY, check_flow, check_names, free_names
 from mflc.compiler.reading.sample import Sample
 from mflc.compiler.space import Space
 from mflc.compiler.statistics import (
@@ -178,7 +179,7 @@ def _settings(sample: Sample) -> Iterator[Diagnostic]:
     for setting in sample.space.shared.settings:
         name, value = setting.name, setting.value
         stems = re.split(r"(?:^|_)(?:POP|IIV|IOV|ALLO)_", name)[1:]
-        sigmas = [of_output(s, dvid) for s in ("SIGMA_ADD", "SIGMA_PROP") for dvid in sample.space.shared.errors]
+        sigmas = [of_output(s, dvid) for s in OF_ERROR if s.startswith("SIGMA_") for dvid in sample.space.shared.errors]
         plausible = (bool(stems) and all(map(sample.is_parameter, stems))) or name in sigmas
         if name not in applied and not (undecided and (plausible or name.startswith(("POP_", "IIV_RUV")))):
             turned = "_".join(f"{name[:3]}_{stem}" for stem in sorted(stems))
@@ -216,7 +217,7 @@ def _starting_values(sample: Sample) -> Iterator[Diagnostic]:
     declaring = (c for c in sample.everything if c.keyword == "PARAMETER")
     wanted = [Name(f"POP_{n}", span=n.span) for c in declaring for n in c.values[0] or ()]
     for node in dict.fromkeys((*wanted, *free_names(sample.everything))):
-        new = node.name.startswith("POP_") and not re.fullmatch(f"{PK_PARAMETERS}|POWER", node.name[4:])
+        new = node.name.startswith("POP_") and not (re.fullmatch(PK_PARAMETERS, node.name[4:]) or node.name in OF_ERROR)
         if new and node.name in sample.unvalued and node.name[4:] not in sample.builtin:
             hint = f"add INIT({node}, value); the data suggest starting values for built-in parameters only"
             yield Diagnostic("missing-value", f"{node} has no starting value", node.span, hint)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from mflc.compiler.catalogue import ABSORPTIONS, PK_PARAMETERS
 from mflc.compiler.statistics import ERROR_SCALE, PREDICTION, TIME_AFTER_DOSE
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.grammar.formula import Formula, Name
 from mflc.grammar.statements import Clause
 
-PK_PARAMETERS = r"CL|CLMM|KM|VC|MAT|MDT|N|K|LAMBDA|BIO|[QV]P\d+"
-COMPARTMENTS = r"DEPOT|CENTRAL|(TRANSIT|PERIPHERAL)[1-9]\d*"
+_PLACES = sorted({flow.source for entry in ABSORPTIONS.values() for flow in entry.flows if flow.source})
+COMPARTMENTS = "|".join((*_PLACES, r"CENTRAL|(TRANSIT|PERIPHERAL)[1-9]\d*"))
 # What other tools call things, and what to say to one who writes it.
 CUSTOMARY = {
     **dict.fromkeys(("V", "V1"), "the central volume is VC"),

@@ -6,10 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 
-from mflc.compiler.families import FAMILY_PARAMETERS
+from mflc.compiler.catalogue import FAMILY_PARAMETERS, PK_PARAMETERS
 from mflc.compiler.model import Model, Route, Structure
 from mflc.compiler.reading.blocks import definition_of
-from mflc.compiler.reading.names import PK_PARAMETERS
 from mflc.compiler.space import Space
 from mflc.compiler.statistics import (
     ERROR_SCALE,

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mflc.compiler.catalogue import OPTIONS
 from mflc.compiler.extensions import (
     check_extension,
     extension_of,
@@ -24,7 +25,7 @@ from mflc.grammar.statements import FAMILIES, STRUCTURAL, Clause
 
 def parse_spec(source: Source) -> Parsed:
     """What can be read of a spec and of the files that it includes."""
-    return parse_leniently(source)
+    return parse_leniently(source, OPTIONS)
 
 
 def read_space(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from math import exp, isfinite
 from typing import TYPE_CHECKING, TypeAlias
 
+from mflc.compiler.catalogue import held_thetas
 from mflc.compiler.model import Model, Setting
 from mflc.compiler.statistics import has_parameter, random_class, statistics_of, variance_names
 from mflc.grammar.arguments import refuse
@@ -50,7 +51,7 @@ def as_estimate(model: Model, found: Estimates) -> Estimate:
         refuse("estimator", "the estimator gave a number that is not finite", None)
     if min(found.n_subjects, found.n_observations) < 1:
         refuse("estimator", "the estimator counted no subjects or no observations", None)
-    fixed = frozenset((*held, *["POP_KM"] * (model.structure.elimination == "ZO"))) & frozenset(values)
+    fixed = frozenset((*held, *held_thetas(model.structure))) & frozenset(values)
     # Without data the OFV gives the samples' size: each adds about log(variance) + 1, at a CV of some 10%.
     size = 10 * exp(min(max(found.ofv / found.n_observations - 1, -600), 600) / 2)
     return Estimate(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lark import Token
 
+from mflc.compiler.catalogue import ENTRIES
 from mflc.compiler.features import COLUMN_SYMBOLS, PARAMETER_SYMBOLS
 from mflc.compiler.options import ALGORITHMS, STEP_OPTIONS, option_kinds
 from mflc.compiler.reading.checks import parameters_of
@@ -71,7 +72,8 @@ def hover(source: Source, offset: int) -> str | None:
 def _described(keyword: str, signature: Signature) -> str:
     choices = [kind.options for kind in signature.positional if isinstance(kind, arguments.Choice)]
     lists = [*choices, *[[f"{key} =" for key in signature.options]] * bool(signature.options)]
-    offered = (", ".join(f"`{option}`" for option in options) for options in lists)
+    helps = {name: f" ({entry.help})" for name, entry in ENTRIES.get(keyword, {}).items()}
+    offered = (", ".join(f"`{option}`{helps.get(option, '')}" for option in options) for options in lists)
     return "\n\n".join((f"```mfl\n{signature.usage}\n```", SUMMARIES[keyword], *offered))
 
 
@@ -106,7 +108,8 @@ def _arguments(parsed: Parsed, keyword: str, position: int, key: str | None) -> 
     signature = parsed.signatures[keyword]
     kind = signature.kind_of(position, key)
     if isinstance(kind, arguments.Choice):
-        yield from (Suggestion(option, "EnumMember") for option in kind.options)
+        entries = ENTRIES.get(keyword, {})
+        yield from (Suggestion(o, "EnumMember", entries[o].help if o in entries else None) for o in kind.options)
     elif keyword == "EXCLUDE":
         yield from (Suggestion(name, "Keyword", SIGNATURES[name].usage) for name in STRUCTURAL)
     elif kind is arguments.formula:

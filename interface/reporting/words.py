@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from mflc.compiler.catalogue import ENTRIES, OF_ERROR, builtins_of, unit_of
 from mflc.compiler.families import BASELINE
 from mflc.compiler.model import Extension, Model, RandomEffects
 from mflc.compiler.outputs import of_output, predictions_of
@@ -13,51 +14,14 @@ from mflc.grammar.statements import DISCRETE
 from mflc.results.wording import listed
 
 _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
-_ABSORPTIONS = {
-    "FO": "first-order absorption",
-    "ZO": "zero-order absorption",
-    "SEQ-ZO-FO": "zero-order then first-order absorption",
-    "WEIBULL": "Weibull absorption",
-}
-_ELIMINATIONS = {
-    "FO": "linear elimination",
-    "MM": "saturable (Michaelis–Menten) elimination",
-    "ZO": "zero-order elimination",
-    "MIX-FO-MM": "parallel linear and saturable elimination",
-}
-_ERRORS = {
-    "ADD": "additive",
-    "PROP": "proportional",
-    "COMBINED": "additive plus proportional",
-    "POWER": "a power of the prediction",
-    "LTBS": "additive on the log scale",
-}
-_EFFECTS = {"LIN": "linear", "PIECE_LIN": "piecewise linear", "EXP": "exponential", "POW": "power"}
-_EFFECTS |= {"CAT": "by category", "CAT2": "by category"}
-_PARAMETERS = {
-    "CL": "clearance",
-    "VC": "central volume",
-    "MAT": "mean absorption time",
-    "MDT": "mean delay time",
-    "CLMM": "saturable clearance",
-    "KM": "Michaelis constant",
-    "BIO": "bioavailability",
-    "N": "number of transit compartments",
-}
-_OF_METABOLITES = {"CLM": "metabolite's clearance", "VM": "metabolite's volume", "FPRE": "presystemic fraction"}
-_OF_TARGETS = {"R_0": "baseline of the target", "KON": "binding rate", "KOFF": "dissociation rate"}
-_OF_TARGETS |= {"KINT": "internalisation rate", "KDEG": "degradation rate of the target", "KDC": "binding constant"}
-_OF_RESPONSES = {"B": "baseline response", "SLOPE": "slope of the effect", "E_MAX": "greatest relative effect"}
-_OF_RESPONSES |= {"EC_50": "concentration at half the effect", "MET": "mean equilibration time"}
-_OF_ERRORS = {
-    "SIGMA_ADD": "Additive error, variance",
-    "SIGMA_PROP": "Proportional error, variance",
-    "POP_POWER": "Power of the prediction in the error",
+_OF_ERRORS = {name: parameter.meaning.capitalize() for name, parameter in OF_ERROR.items()} | {
     "POP_TIME_VARYING": "Factor on the early error",
     "POP_AUTOCORRELATION": "Half-life of the errors' correlation",
 }
-_RESPONSES = {"LINEAR": "a linear", "EMAX": "an Emax", "SIGMOID": "a sigmoid Emax", "STEP": "an all-or-none"}
-_RESPONSES |= {"LOGLIN": "a log-linear"}
+
+
+def _option(keyword: str, name: str, own: str = "") -> str:
+    return ENTRIES[keyword][name].help if name in ENTRIES[keyword] else own + name
 
 
 def structure(model: Model) -> str:
@@ -66,11 +30,11 @@ def structure(model: Model) -> str:
         names = listed(c.name for c in own.compartments)
         text = "a model that the spec writes out" + f" (compartments {names})" * bool(names)
     else:
-        parts = [] if s.absorption == "INST" else [_ABSORPTIONS.get(s.absorption, f"absorption by {s.absorption}")]
+        parts = [] if s.absorption == "INST" else [_option("ABSORPTION", s.absorption, "absorption by ")]
         if s.transits:
             many = "an estimated number of" if s.transits == "N" else _spelt(s.transits)
             parts[-1] += f" through {many} transit compartment{'s' * (s.transits != 1)}" + " (no depot)" * (not s.depot)
-        parts += ["a lag time"] * s.lag + [_ELIMINATIONS.get(s.elimination, f"elimination by {s.elimination}")]
+        parts += ["a lag time"] * s.lag + [_option("ELIMINATION", s.elimination, "elimination by ")]
         text = f"a {_spelt(s.peripherals + 1)}-compartment model with {listed(parts)}"
     return text + "".join(f", and {part}" for part in _extensions(s.extension))
 
@@ -86,7 +50,7 @@ def _extensions(extension: Extension) -> Iterator[str]:
     elif extension.response:
         category, form, *turnover = extension.response
         way = {"DIRECTEFFECT": "directly on the response", "EFFECTCOMP": "through an effect compartment"}.get(category)
-        yield f"{_RESPONSES.get(form, form)} effect {way or f'on the {turnover[0].lower()} of the response'}"
+        yield f"{_option(category, form)} {way or f'on the {turnover[0].lower()} of the response'}"
 
 
 def output(model: Model, dvid: int) -> str:
@@ -105,7 +69,7 @@ def _error(model: Model, dvid: int) -> str:
     extras = ["differs between subjects"] * error.iiv + ["is autocorrelated"] * error.autocorrelated
     extras += [f"has another size for {early} after a dose"] * error.time_varying
     extras += [f"differs by {error.by}"] * bool(error.by)
-    form = "as the spec writes it" if error.variance else _ERRORS.get(error.form, error.form)
+    form = "as the spec writes it" if error.variance else _option("ERROR", error.form)
     return f"The residual error{whose} {listed([f'is {form}', *extras])}."
 
 
@@ -116,7 +80,7 @@ def statistics(model: Model) -> str:
         sentences.append(
             "Clearances and volumes scale allometrically with {} (reference {:g}).".format(*model.allometry)
         )
-    effects = [f"{e.covariate} on {e.parameter} ({_EFFECTS.get(e.form, e.form)})" for e in model.covariates]
+    effects = [f"{e.covariate} on {e.parameter} ({_option('COVARIATE', e.form)})" for e in model.covariates]
     sentences.append(f"Covariate effects: {listed(effects)}." if effects else "")
     return " ".join(filter(None, sentences))
 
@@ -137,17 +101,13 @@ def meanings(model: Model, names: Iterable[str]) -> dict[str, str]:
         for dvid in model.errors
         for name, text in _OF_ERRORS.items()
     }
-    extension = model.structure.extension
-    texts = {} if model.route == "NONE" else _PARAMETERS | (_OF_METABOLITES if extension.metabolite else {})
-    texts |= _OF_TARGETS if extension.tmdd else {}
-    if extension.response:
-        texts |= _OF_RESPONSES | ({"N": "Hill coefficient"} if "SIGMOID" in extension.response else {})
+    texts = {name: parameter.meaning for name, parameter in builtins_of(model.structure).items()}
     own = {p.name for p in model.definitions.parameters} | {t.name for t in model.definitions.thetas}
     for name in set(individual_parameters(model)) - own:
         peripheral = re.fullmatch(r"([QV])P(\d+)", name)
         kinds = {"Q": "clearance to peripheral", "V": "volume of peripheral"}
         text = f"{kinds[peripheral[1]]} {peripheral[2]}" if peripheral else texts.get(name, "")
-        known[f"POP_{name}"] = ("lag time" if name == "MDT" and model.structure.lag else text).capitalize()
+        known[f"POP_{name}"] = text.capitalize()
         known[f"POP_{name}"] += f" ({unit})" if text and (unit := _unit(model, name)) else ""
         known[f"ALLO_{name}"] = f"Allometric exponent of {name}"
     for level, effects in random_effects(model).items():
@@ -171,11 +131,8 @@ def _unit(model: Model, name: str) -> str | None:
     """Volumes are litres only where UNITS has scaled the built-in prediction."""
     units = dict(model.data.units)
     time, litres = units.get("TIME"), {"AMT", "DV"} <= units.keys() and model.definitions.prediction is None
-    if name in ("MAT", "MDT", "MET"):
-        return time
-    if litres and re.fullmatch(r"VC|VP\d+", name):
-        return "L"
-    return f"L/{time}" if litres and time and re.fullmatch(r"CL|CLMM|QP\d+", name) else None
+    known = {"time": time} | ({"volume": "L", "clearance": time and f"L/{time}"} if litres else {})
+    return known.get(unit_of(name, model.structure))
 
 
 def _spelt(count: int) -> str:

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from mflc.compiler.families import SIGNED
+from mflc.compiler.catalogue import SIGNED
 from mflc.compiler.kernels import abi
 from mflc.compiler.kernels.requests import LikelihoodRequest, StructureRequest, kernels_for
 from mflc.compiler.model import Theta

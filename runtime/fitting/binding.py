@@ -7,6 +7,7 @@ from difflib import get_close_matches
 import numpy as np
 import pandas as pd
 
+from mflc.compiler.catalogue import EFFECTS, RESPONSES, is_saturable
 from mflc.compiler.families import METABOLITE, RESPONSE
 from mflc.compiler.model import Model
 from mflc.compiler.outputs import OUTPUT, predictions_of
@@ -140,7 +141,7 @@ def _check_covariates(model: Model, covariates: Mapping[str, Covariate], columns
             columns.fault(
                 "covariate-text", message, "write . if it is missing, or use CAT", int((values == code).argmax())
             )
-        elif form == "POW" and min(facts.low, float(facts.reference)) <= 0:
+        elif form in EFFECTS and EFFECTS[form].positive and min(facts.low, float(facts.reference)) <= 0:
             hint = "write . for a missing value, or use EXP or LIN"
             columns.fault("covariate-sign", f"a power of {name} needs positive values", hint, int(values.argmin()))
         elif not scoring:
@@ -239,10 +240,11 @@ def _check_superposition(model: Model, columns: Columns) -> None:
         return
     structure, extension = model.structure, model.structure.extension
     message, hint = "SS = 2 adds up steady states, which is wrong under ", "give the doses with ADDL and II"
-    if extension.tmdd or (extension.response[2:] and extension.response[1:] != ("LINEAR", "PRODUCTION")):
+    turnover = extension.response[2:]
+    if extension.tmdd or (turnover and not (turnover == ("PRODUCTION",) and RESPONSES[extension.response[1]].linear)):
         cause = "TMDD" if extension.tmdd else "an indirect response"
         columns.fault("dose-steady", message + cause, hint, int(added.argmax()))
-    elif structure.elimination in ("MM", "ZO", "MIX-FO-MM"):
+    elif is_saturable(structure):
         columns.warn("dose-steady", message + "saturable elimination, as in NONMEM", hint, int(added.argmax()))
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mflc.compiler.catalogue import held_thetas
 from mflc.compiler.model import Model, Theta
 from mflc.compiler.outputs import of_output
 from mflc.compiler.statistics import Statistics, random_effects, variance_name
@@ -38,11 +39,7 @@ def fixed_names(model: Model, statistics: Statistics) -> frozenset[str]:
     """Beside each FIX: allometric exponents that have no INIT, and the KM that makes elimination zero-order."""
     started = {s.name for s in model.settings}
     exponents = {name for name in statistics.coefficients if name.startswith("ALLO_")} - started
-    return frozenset(
-        {s.name for s in model.settings if s.fixed}
-        | exponents
-        | ({"POP_KM"} if model.structure.elimination == "ZO" else set())
-    )
+    return frozenset({s.name for s in model.settings if s.fixed} | exponents | held_thetas(model.structure))
 
 
 class Coordinates:

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from mflc.compiler.catalogue import OF_RESPONSE, VANISHING, drug_parameters, error_parameters
+from mflc.compiler.catalogue.entries import Kinetics, Samples
 from mflc.compiler.effects import response_parameters
-from mflc.compiler.families import RESPONSE_PARAMETERS
 from mflc.compiler.model import NO_DRUG
 from mflc.compiler.outputs import of_output
 from mflc.compiler.statistics import CORRELATION_HALF_LIFE, ERROR_THETAS, declared_in, eta_name
@@ -48,7 +49,7 @@ def default_values(problem: Problem, fitted: Values) -> dict[str, float]:
     )
     usual.update(problem.coordinates.elements.values())
     for dvid in problem.binding.model.errors:
-        additive, proportional, power = (of_output(name, dvid) for name in ERROR_THETAS)
+        additive, proportional, power = (of_output(name, dvid) for name in ERROR_THETAS[:3])
         usual |= {additive} if power in fitted else {additive, proportional}
     defined = {f"POP_{p.name}" for p in declared_in(problem.binding.model).parameters}
     kept = {n: v for n, v in fitted.items() if n not in usual or n in problem.coordinates.fixed or n in defined}
@@ -91,7 +92,7 @@ def _lendable(problem: Problem, parent: Estimate) -> dict[str, float]:
             parts = {additive: values.get(additive, 0), proportional: values.get(proportional, 0) * level**2}
             dropped |= {name for name, part in parts.items() if part < 1e-6 * max(parts.values())}
     if parent.model.structure.extension.response != model.structure.extension.response:
-        own = "|".join(response_parameters(parent.model).intersection(RESPONSE_PARAMETERS))
+        own = "|".join(response_parameters(parent.model).intersection(OF_RESPONSE))
         dropped |= {name for name in values if re.fullmatch(f"POP_({own})|(.*_)?I[IO]V_({own})(_I[IO]V_.*)?", name)}
     for level_name, old, new in (("IIV", parent.model.iiv, model.iiv), ("IOV", parent.model.iov, model.iov)):
         for eta in old.etas:
@@ -202,23 +203,14 @@ class _Guesses:
         return values
 
     def _neutral(self) -> dict[str, float]:
-        """Covariate effects start at none, and the error at 30%."""
+        """Covariate effects start at none, and the errors as their forms say."""
         neutral = {name: c.neutral for name, c in self.problem.binding.statistics.coefficients.items()}
         for dvid, design in self.designs.items():
-            values, times, form = (
-                design.concentrations,
-                design.sampling_times,
-                self.problem.binding.model.errors[dvid].form,
-            )
-            additive = {"LTBS": 0.3, "COMBINED": 0.2 * values[len(values) // 5]}.get(
-                form, 0.3 * values[len(values) // 2]
-            )
-            own = {
-                "SIGMA_PROP": 0.09,
-                "SIGMA_ADD": float(additive**2),
-                "POP_POWER": 1.0,
-                CORRELATION_HALF_LIFE: float(times[len(times) // 10]) / 2,
-            }
+            values, times = design.concentrations, design.sampling_times
+            samples = Samples(low=values[len(values) // 5], median=values[len(values) // 2])
+            parameters = error_parameters(self.problem.binding.model.errors[dvid].form)
+            own = {name: float(parameter.start(samples)) for name, parameter in parameters.items()}
+            own[CORRELATION_HALF_LIFE] = float(times[len(times) // 10]) / 2
             neutral |= {of_output(name, dvid): value for name, value in own.items()}
         return neutral
 
@@ -230,19 +222,9 @@ class _Guesses:
         first = float(self.design.sampling_times[0])
         levels = self.design.concentrations[[0, len(self.design.concentrations) // 2, -1]] / model.data.scale
         absorption = known.get("POP_MAT") or known.get("POP_MDT") or min(self.design.peak_time / 3, 0.3 / rate)
-        # A lag beyond the first sample would predict nothing there.
-        delay = min(first, absorption) / 2 if structure.lag or structure.absorption == "SEQ-ZO-FO" else absorption / 2
-        km = float(levels[0] / 100 if structure.elimination == "ZO" else levels[-1] / 2)
-        saturation = 1 + float(levels[1]) / known.get("POP_KM", km)
-        share = 0.5 if structure.elimination == "MIX-FO-MM" else 1.0
-        values = {"CL": share * clearance, "VC": volume, "CLMM": share * clearance * saturation, "KM": km, "BIO": 0.5}
-        values |= {
-            "MAT": absorption,
-            "MDT": delay if structure.depot else absorption,
-            "N": 3.0,
-            "LAMBDA": 1.1 * absorption,
-            "K": 1.5,
-        }
+        lowest, median, highest = levels.tolist()
+        kinetics = Kinetics(clearance, volume, absorption, first, lowest, median, highest, known)
+        values = {name: parameter.start(kinetics) for name, parameter in drug_parameters(structure).items()}
         for j in range(1, structure.peripherals + 1):
             values |= {f"QP{j}": clearance * 0.3 ** (j - 1), f"VP{j}": volume * 0.5 * 2 ** (j - 1)}
         grid = plausible_values(self.problem.binding.model, self.problem.binding.study, clearance, volume)
@@ -278,6 +260,6 @@ def nested_values(problem: Problem, start: Values, parent: Mapping[str, float]) 
     """The start at which what is new has next to no effect, so that the child begins where its parent ended."""
     values = dict(start)
     for name in start.keys() - parent.keys() - problem.coordinates.fixed:
-        if re.fullmatch(rf"POP_(QPM?\d|MDT|CLMM|FPRE|SLOPE|E_MAX)|SIGMA_.*|I[IO]V_.*|{CORRELATION_HALF_LIFE}.*", name):
+        if re.fullmatch(rf"POP_({VANISHING})|SIGMA_.*|I[IO]V_.*|{CORRELATION_HALF_LIFE}.*", name):
             values[name] *= 1e-4 if name.startswith("POP_") else 1e-5
     return values | {name: parent[name] for name in problem.coordinates.names if name in parent}

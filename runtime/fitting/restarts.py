@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from mflc.compiler.catalogue import SCATTERED, THROUGH_DEPOT
 from mflc.compiler.model import Model
 from mflc.runtime.arrays import Floats
 from mflc.runtime.engine import machine as at
@@ -18,7 +19,7 @@ from mflc.runtime.fitting.problem import LARGE, Problem, Solution
 _ROUGH, _FINE = 3e-3, 1e-4  # the fall in OFV that is still expected when a fit stops
 _SAME = 0.03
 # The parameters in which local optima differ
-_SHAPE = re.compile(r"POP_([QV]P\d|MAT|MDT|KM|CLMM|N|K|LAMBDA|[QV]PM\d|EC_50|MET|R_0|KDC|KINT|KDEG|KON|KOFF)")
+_SHAPE = re.compile(f"POP_({SCATTERED})")
 _MOST_STARTS = 60
 _WORTH_SETTLING = 25.0  # one subject in a wrong mode may cost this much
 _DETERMINED = 0.5  # a standard error in the optimiser's coordinates
@@ -214,7 +215,7 @@ def is_flip_flop(problem: Problem, values: Values) -> bool:
         return False
     volume = sum(typical_value(problem, name, values) for name in parameters if re.fullmatch(r"VC|VP\d", name))
     absorption, ends = model.structure.absorption, {own.compartment for own in model.definitions.inputs}
-    swaps = absorption != "ZO" and not model.form("ABSORPTION", absorption) and ends <= {"ORAL", "DEPOT"}
+    swaps = absorption in THROUGH_DEPOT and ends <= {"ORAL", "DEPOT"}
     return swaps and typical_value(problem, "MAT", values) * typical_value(problem, "CL", values) > volume
 
 

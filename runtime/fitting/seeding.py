@@ -7,13 +7,14 @@ from itertools import product
 
 import numpy as np
 
+from mflc.compiler.catalogue import FAMILY_PARAMETERS, family_parameters
+from mflc.compiler.catalogue.entries import Exposure
 from mflc.compiler.effects import response_parameters
-from mflc.compiler.families import FAMILY_PARAMETERS
 from mflc.compiler.model import Model
 from mflc.compiler.outputs import response_outputs
 from mflc.compiler.statistics import eta_name
 from mflc.runtime.arrays import Floats
-from mflc.runtime.data.study import Study
+from mflc.runtime.data.study import Design, Study
 from mflc.runtime.fitting.binding import Binding
 from mflc.runtime.fitting.coordinates import Values
 from mflc.runtime.fitting.outputs import output_designs
@@ -39,37 +40,27 @@ def plausible_values(model: Model, study: Study, clearance: float, volume: float
         float(np.median(np.maximum.reduceat(records["time"], study.starts[:-1]) - records["time"][study.starts[:-1]])),
         4 * first,
     )
-    grid: dict[str, Sequence[float]] = {}
-    if extension.metabolite:
-        grid |= {"CLM": [clearance * x for x in (2, 0.2, 20)], "VM": [volume * x for x in (0.5, 0.05, 5)]}
-        grid["FPRE"] = 0.1, 0.5
-        for j in range(1, extension.peripherals + 1):
-            grid |= {
-                f"QPM{j}": [clearance * x / j for x in (1, 0.1, 10)],
-                f"VPM{j}": [volume * x * j for x in (1, 0.1, 10)],
-            }
-    if extension.tmdd:
-        affinities = math.sqrt(low * middle), low / 10, middle
-        grid |= {"R_0": (high / 100, high / 1000, high / 10, high / 2), "KINT": (30 / span, 3 / span, 300 / span)}
-        grid |= {"KDEG": (10 / span, 100 / span), "KDC": affinities, "KM": affinities}
-        grid |= {"KON": [100 / span / x for x in affinities], "KOFF": (3 / span, 100 / span)}
-    for dvid in responses[:1]:
-        design, form = designs[dvid], model.errors[dvid].form
-        untreated = design.scored & design.undosed
-        values = records["dv"][untreated if untreated.sum() > 2 else design.scored]
-        level = float(np.mean(values)) if len(values) and np.mean(values) > 0 else float(design.concentrations[0]) / 20
-        level = min(level, 0.95) / (1 - min(level, 0.95)) if form == "BINARY" else level
-        slopes = [0.1 / high, -0.8 / high, -0.3 / high, 1 / middle, 5 / middle]
-        grid |= {"B": [level], "E_MAX": (0.1, -0.9, -0.5, 1.0, 5.0), "EC_50": (middle, low / 2, 2 * high)}
-        grid["SLOPE"] = [level * x for x in (0.3, 0.1, 1, -0.3)] if "LOGLIN" in extension.response else slopes
-        grid["MET"] = np.geomspace(first / 2, span, 4)[[1, 0, 2, 3]].tolist()
-        grid |= {"N": [1.0]} if "SIGMOID" in extension.response else {}
+    baseline = _baseline(designs[responses[0]], model.errors[responses[0]].form) if responses else 1.0
+    delays = np.geomspace(first / 2, span, 4)[[1, 0, 2, 3]].tolist()
+    exposure = Exposure(clearance, volume, low, middle, high, delays, span, baseline)
+    grid = {name: parameter.start(exposure) for name, parameter in family_parameters(extension).items()}
+    for j in range(1, extension.peripherals + 1):
+        grid[f"QPM{j}"] = [clearance * x / j for x in (1, 0.1, 10)]
+        grid[f"VPM{j}"] = [volume * x * j for x in (1, 0.1, 10)]
     return grid
+
+
+def _baseline(design: Design, error: str) -> float:
+    """The response without the drug. Of a binary outcome, the odds."""
+    untreated = design.scored & design.undosed
+    values = design.records["dv"][untreated if untreated.sum() > 2 else design.scored]
+    level = float(np.mean(values)) if len(values) and np.mean(values) > 0 else float(design.concentrations[0]) / 20
+    return min(level, 0.95) / (1 - min(level, 0.95)) if error == "BINARY" else level
 
 
 def extension_thetas(binding: Binding) -> set[str]:
     extension = binding.model.structure.extension
-    pattern = FAMILY_PARAMETERS + "|N" * ("SIGMOID" in extension.response) + "|KM" * bool(extension.tmdd)
+    pattern = "|".join((FAMILY_PARAMETERS, *family_parameters(extension)))
     names = binding.statistics.thetas if extension.statements() else ()
     return {name for name in names if re.fullmatch(f"POP_({pattern})", name)}
 

@@ -5,26 +5,21 @@ decides between them. In this form, another file order or a power of ten in a un
 """
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from mflc.compiler.catalogue import unit_of
 from mflc.compiler.model import Definitions, Model, Setting
 from mflc.compiler.statistics import CORRELATION_HALF_LIFE
 from mflc.compiler.system import system_of
-from mflc.grammar.statements import DISCRETE
 from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.data.study import Study
 from mflc.runtime.fitting.binding import Binding
 from mflc.runtime.fitting.result import Estimate
 
-_PARAMETER = re.compile(
-    rf"(?P<time>POP_(?:MAT|MDT|LAMBDA)|{CORRELATION_HALF_LIFE})|(?P<volume>POP_V(?:C|P\d))"
-    r"|(?P<clearance>POP_(?:CL|CLMM|QP\d))|(?P<km>POP_KM)"
-)
 _OFV_GRID = 2.0**-30  # sums of its multiples are exact, so that equal OFVs stay equal in any unit
 
 
@@ -79,10 +74,10 @@ class StandardForm:
         if self.powers is None:
             return 1.0
         time, dose, level = self.powers
-        if match := _PARAMETER.fullmatch(name):
-            km = level - round(math.log10(model.data.scale))
-            powers = {"time": time, "volume": dose - km, "clearance": dose - km - time, "km": km}
-            return 10.0 ** powers[str(match.lastgroup)]
+        km = level - round(math.log10(model.data.scale))
+        powers = {"time": time, "rate": -time, "volume": dose - km, "clearance": dose - km - time, "concentration": km}
+        if unit := _dimension(name, model):
+            return 10.0 ** powers[unit]
         power = 2.0 * (name == "SIGMA_ADD" and model.error.form != "LTBS")
         if name == "SIGMA_PROP" and model.error.form == "POWER":
             power = 2 - 2 * values.get("POP_POWER", 1.0)
@@ -122,16 +117,22 @@ def rebound(binding: Binding, part: Study, rows: Integers) -> Binding:
     return replace(binding, study=part, columns=columns, inputs=binding.inputs[rows])
 
 
+def _dimension(theta: str, model: Model) -> str | None:
+    unit = unit_of(theta[4:], model.structure) if theta.startswith("POP_") else "other"
+    return "time" if theta == CORRELATION_HALF_LIFE else None if unit in ("number", "other") else unit
+
+
 def _has_known_dimensions(model: Model) -> bool:
-    etas = (eta for eta in (*model.iiv.etas, *model.iov.etas) if _PARAMETER.fullmatch(f"POP_{eta.parameter}"))
+    etas = (eta for eta in (*model.iiv.etas, *model.iov.etas) if _dimension(f"POP_{eta.parameter}", model))
     return not (
         model.definitions != Definitions()
         or model.forms
         or model.structure.extension.statements()
-        or model.error.form in DISCRETE
+        or any(unit_of(name, model.structure) == "other" for name in system_of(model).names())
+        or model.error.form not in ("ADD", "PROP", "COMBINED", "POWER", "LTBS")
         or model.error.variance
         or any(eta.form not in ("EXP", "PROP") for eta in etas)
-        or any(e.operator == "+" or _PARAMETER.fullmatch(f"POP_{e.parameter}{e.covariate}") for e in model.covariates)
+        or any(e.operator == "+" or _dimension(f"POP_{e.parameter}{e.covariate}", model) for e in model.covariates)
         or (model.error.form == "POWER" and any(s.name == "SIGMA_PROP" and s.fixed for s in model.settings))
     )
 
