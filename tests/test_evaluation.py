@@ -7,6 +7,7 @@ from scipy import linalg, stats
 
 import mflc
 from mflc.runtime.evaluation.bins import edges
+from mflc.runtime.evaluation.whitening import whiten
 
 TIMES = np.array([0.5, 1, 2, 4, 8, 12])
 BASE = "ROUTE(IV); INIT(POP_CL, 4); INIT(POP_VC, 30); IIV([CL, VC], EXP); INIT(IIV_CL, 0.09); INIT(IIV_VC, 0.04)\n"
@@ -224,3 +225,16 @@ def test_bins_find_nominal_times_and_are_never_thin(seed):
     scattered = generator.lognormal(0, 2, generator.integers(1, 3000)).round(seed % 4)
     counts = np.bincount(np.searchsorted(edges(scattered, None)[1:-1], scattered, "right"))
     assert counts.min() >= min(8, len(scattered)) and len(counts) <= 25
+
+
+@pytest.mark.parametrize(("size", "etas", "rho"), [(1, 0, 0.0), (5, 8, 0.5), (200, 3, 0.0), (200, 3, 0.9)])
+def test_whitening_is_by_the_symmetric_root(size, etas, rho):
+    generator, places = np.random.default_rng(1), np.arange(size)
+    deviations = np.exp(3 * generator.normal(size=(2, size)))
+    spread = 5 * deviations[..., None] * generator.normal(size=(2, size, etas))
+    residuals, correlation = deviations * generator.normal(size=(2, size)), np.tile(rho * (places > 0), (2, 1))
+    errors = deviations[..., None] * np.linalg.cholesky(rho ** np.abs(places - places[:, None]))
+    vectors, roots, _ = np.linalg.svd(np.concatenate([spread, errors], axis=2), full_matrices=False)
+    expected = vectors @ (vectors.mT @ residuals[..., None] / roots[..., None])
+    found = whiten(residuals, spread, deviations, correlation, correlation > 0)
+    np.testing.assert_allclose(found, expected[..., 0], atol=2e-6)

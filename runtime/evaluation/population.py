@@ -62,7 +62,7 @@ class Population:
         """The same model on these records, in this order. `records` replaces their events."""
         study, binding, subject = self.study, self.binding, self.design.subject[rows]
         starts = np.flatnonzero(np.diff(subject, prepend=-1, append=-1))
-        records = study.records[rows] if records is None else records
+        records = study.records.take(rows) if records is None else records
         ids = tuple(study.ids[i] for i in subject[starts[:-1]].tolist())
         own = {name: column[rows] for name, column in study.columns.items()}
         study = replace(study, records=records, starts=starts, ids=ids, lines=study.lines[rows], columns=own)
@@ -148,16 +148,16 @@ class Population:
         """On the scale of the error model."""
         return np.where(self.logarithmic, np.log(np.maximum(values, self.columns["lowest"])), values)
 
-    def alike(self, chosen: Mask, width: int = 0) -> Iterator[Integers]:
+    def alike(self, chosen: Mask, width: int) -> Iterator[Integers]:
         """The chosen samples in blocks of subjects that have equally many, as arrays of subjects by samples.
 
-        A block stays small when each of its samples gets `width` numbers, or one for each of its subject's samples.
+        A block stays small when each of its samples gets `width` numbers.
         """
         rows = np.flatnonzero(chosen)
         counts = np.bincount(self.subject[rows])[self.subject[rows]]
         for count in np.unique(counts).tolist():
             block = rows[counts == count].reshape(-1, count)
-            step = max(1, 500_000 // (count * max(count, width)))
+            step = max(1, 500_000 // (count * max(width, 1)))
             yield from (block[k : k + step] for k in range(0, len(block), step))
 
     @cached_property

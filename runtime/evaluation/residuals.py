@@ -9,13 +9,15 @@ import pandas as pd
 from mflc.compiler.outputs import of_output
 from mflc.compiler.statistics import OCCASION, eta_name, variance_name
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.arrays import Floats, Integers
+from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
+from mflc.runtime.evaluation.whitening import whiten
 from mflc.runtime.fitting.outputs import output_column
 from mflc.runtime.fitting.result import Estimate
 
 EPSILON = "EPSILON"
+_WORKING_SET = 200  # about five arrays of forty nodes
 
 
 class _AtModes:
@@ -53,28 +55,13 @@ class _AtModes:
         """(G Ω G' + R)^(-1/2) (y - f + G η), with the symmetric root that NONMEM takes."""
         p, weighted = self.population, np.full(len(self.usable), np.nan)
         centred, spread = self.residual + (self.slopes * self.etas[p.subject]).sum(axis=1), self.slopes @ p.factor
-        for rows in p.alike(self.usable):
-            errors = np.sqrt(self.variance[rows])[:, :, None] * self._error_root(rows)
-            root = np.concatenate([spread[rows], errors], axis=2)
-            values, vectors = np.linalg.eigh(root @ root.mT)
-            values = np.maximum(values, 1e-16 * values[:, -1:])
-            weighted[rows] = (vectors @ (vectors.mT @ centred[rows][..., None] / np.sqrt(values)[..., None]))[..., 0]
+        outputs = output_column(p.model, p.study)[p.samples]
+        deviations = np.sqrt(np.maximum(self.variance, 1e-12 * (spread**2).sum(axis=1)))
+        for rows in p.alike(self.usable, _WORKING_SET * (spread.shape[1] + 1)):
+            rows = np.take_along_axis(rows, outputs[rows].argsort(axis=1, kind="stable"), 1)
+            linked = p.previous[rows] == np.roll(rows, 1, axis=1)
+            weighted[rows] = whiten(centred[rows], spread[rows], deviations[rows], p.correlation[rows], linked)
         return weighted
-
-    def _error_root(self, rows: Integers) -> Floats:
-        """L, where L L' is the correlation matrix of each subject's errors."""
-        size, correlation = rows.shape[1], self.population.correlation[rows]
-        if not correlation.any():
-            return np.eye(size)
-        root: Floats = np.eye(size) * np.sqrt(1 - correlation**2)[:, :, None]
-        for j in range(1, size):
-            before = rows[:, :j] == self.population.previous[rows[:, j, None]]
-            root[:, j] += (
-                correlation[:, j, None]
-                * root[np.arange(len(rows)), before.argmax(axis=1)]
-                * before.any(axis=1)[:, None]
-            )
-        return root
 
 
 def residuals(estimate: Estimate, study: Study) -> pd.DataFrame:
