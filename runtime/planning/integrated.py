@@ -79,17 +79,19 @@ class _Subject:
             known[name] = etas[columns if (columns != columns[0]).any() else columns[0]]
         return np.broadcast_to(calculate(formula, {**at.values, **known, **more}), (len(rows), *etas.shape[1:]))
 
-    def moments(self, at: Population, etas: Floats) -> tuple[Floats, Floats]:
-        """Each sample's mean, and the variance of the continuous ones, on the scale of their errors."""
+    def predict(self, at: Population, etas: Floats) -> Floats:
         if self.copies is None:
-            mean = self._formula(self.prediction, at, etas, self.rows)
-        else:
-            problem, size, total = self.copies.problem, len(self.copies.factor), etas.shape[1] * etas.shape[2]
-            x = problem.coordinates.encode(at.values)
-            points = np.zeros((-(-total // _COPIES) * _COPIES, size))
-            points[:total] = etas[:size].reshape(size, total).T + problem.prior(x)[0][0]
-            parts = [problem.predict(x, own) for own in np.split(points, len(points) // _COPIES)]
-            mean = np.reshape(parts, (len(points), -1))[:total].T[self.places].reshape(-1, *etas.shape[1:])
+            return self._formula(self.prediction, at, etas, self.rows)
+        problem, size, total = self.copies.problem, len(self.copies.factor), etas.shape[1] * etas.shape[2]
+        x = problem.coordinates.encode(at.values)
+        points = np.zeros((-(-total // _COPIES) * _COPIES, size))
+        points[:total] = etas[:size].reshape(size, total).T + problem.prior(x)[0][0]
+        parts = [problem.predict(x, own) for own in np.split(points, len(points) // _COPIES)]
+        return np.reshape(parts, (len(points), -1))[:total].T[self.places].reshape(-1, *etas.shape[1:])
+
+    def moments(self, at: Population, etas: Floats, mean: Floats | None = None) -> tuple[Floats, Floats]:
+        """Each sample's mean, and the variance of the continuous ones, on the scale of their errors."""
+        mean = self.predict(at, etas) if mean is None else mean
         if not self.has_normal:
             return mean, mean[self.normal]
         rows, mean = self.rows[self.normal], mean.copy()
@@ -114,9 +116,9 @@ class _Subject:
         y[self.normal] = mean[self.normal] + np.sqrt(variance) * special.ndtri(uniform[self.normal])
         return y
 
-    def likelihood(self, at: Population, etas: Floats, y: Floats) -> Floats:
-        """log p(y | etas), but for a constant."""
-        (mean, variance), n = self.moments(at, etas), self.counts
+    def likelihood(self, at: Population, etas: Floats, y: Floats, mean: Floats | None) -> Floats:
+        """log p(y | etas), but for a constant. `mean` is the prediction, if it is known."""
+        (mean, variance), n = self.moments(at, etas, mean), self.counts
         rate = np.maximum(mean[self.poisson], LEAST_MEAN)
         total = -np.einsum("r,rks->ks", n[self.poisson, 0], rate)
         total += np.einsum("rs,rks->ks", y[self.poisson], np.log(rate, out=rate))
@@ -167,13 +169,15 @@ class _Subject:
         step = max(1, _BLOCK // (len(weights) * len(y)))
         for part in (slice(k, k + step) for k in range(0, rule.samples, step)):
             etas = basis.T @ to_etas[..., part]
-            share = self.likelihood(p, etas, y[:, part]) - squares.T @ prior[:, part]
+            mean = self.predict(p, etas)
+            share = self.likelihood(p, etas, y[:, part], mean) - squares.T @ prior[:, part]
             share -= np.fmax.reduce(share, axis=0)
             np.exp(np.fmax(share, -300, out=share), out=share)  # a node without a solution has no likelihood
             sums[:, part] = (squares * weights) @ share
             for k, name in enumerate(moved):
                 if name not in shifting:
-                    less, more = (self.likelihood(at, etas, y[:, part]) for at in moved[name])
+                    known = mean if name in unknowns.residual else None
+                    less, more = (self.likelihood(at, etas, y[:, part], known) for at in moved[name])
                     scores[k, part] = weights @ np.nan_to_num(share * (more - less)) / sums[0, part]
         means = (sums / np.where(sums[0] > 0, sums[0], np.nan)).reshape(size + 1, size + 1, -1)
 
