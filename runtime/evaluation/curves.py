@@ -154,7 +154,7 @@ def with_probes(p: Population, kept: Integers, pieces: Pieces, size: int) -> Pop
     order = np.argsort(np.concatenate([kept, np.repeat(pieces.after, size)]), kind="stable")
     rows = np.concatenate([kept, np.repeat(pieces.source, size)])[order]
     records = np.zeros(len(rows), p.study.records.dtype)
-    records[: len(kept)] = p.study.records[kept]
+    records[: len(kept)] = p.study.records.take(kept)
     records["scored"], records["censored"] = np.arange(len(rows)) >= len(kept), False
     records["time"][len(kept) :] = np.repeat(pieces.end, size)
-    return p.part(rows, records[order])
+    return p.part(rows, records.take(order))

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from mflc.grammar.arguments import refuse
-from mflc.runtime.arrays import Floats
+from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.evaluation.curves import Pieces, cut, dosing_intervals, probe, skeleton, with_probes
 from mflc.runtime.evaluation.population import Population
+from mflc.runtime.work import sharing
 
 MAX_INTERVALS = 1_000_000
 _FIRST_EDGES = np.array([0, 1 / 256, 1 / 32, 1 / 8, 1 / 3, 2 / 3, 1])
@@ -17,7 +18,7 @@ _CHOSEN, _PARTS = len(_FIRST_EDGES) - 1, 4  # each round splits this many panels
 _NODES = np.linspace(0, 1, 4 * _PARTS + 1)
 _BOOLE, _FOURTH = np.array([7, 32, 12, 32, 7]) / 90, np.array([1, -4, 6, -4, 1]) / 12
 _FEWEST_ROUNDS, _MOST_ROUNDS, _TOLERANCE = 9, 30, 1e-5
-_BLOCK = 1000  # pieces at a time
+_BLOCK = 250  # pieces at a time
 
 
 def exposure(p: Population, etas: Floats, *, every_interval: bool) -> pd.DataFrame:
@@ -39,16 +40,7 @@ def _exposure(p: Population, etas: Floats, every_interval: bool) -> pd.DataFrame
     if len(dose) * len(etas) > MAX_INTERVALS:
         refuse("exposure", f"{len(dose) * len(etas):,} dosing intervals exceed the limit of {MAX_INTERVALS:,}", None)
     pieces = cut(p, kept, course, dose, start, end)
-    owner, found = subject[pieces.interval], np.empty((4, len(etas), len(pieces.start)))
-    firsts = np.flatnonzero(np.diff(owner, prepend=-1))
-    for block in np.split(np.arange(len(owner)), firsts[1:][np.diff(firsts // _BLOCK) > 0]):
-        members = np.unique(owner[block])
-        own = kept[np.isin(p.design.subject[kept], p.subjects[members])]
-        probed, step = with_probes(p, own, pieces.only(block), _CHOSEN * len(_NODES)), max(1, _BLOCK // len(block))
-        for k in range(0, len(etas), step):
-            drawn = etas[k : k + step, members, : len(probed.factor)]
-            found[:, k : k + step, block] = _measure(probed, drawn, pieces.only(block))
-    area, top, when, final = found
+    area, top, when, final = _in_blocks(p, kept, pieces, etas)
     firsts = np.flatnonzero(np.diff(pieces.interval, prepend=-1))
     peak = np.maximum.reduceat(top, firsts, axis=1)
     when = np.minimum.reduceat(np.where(top < peak[:, pieces.interval], np.inf, when), firsts, axis=1)
@@ -60,12 +52,30 @@ def _exposure(p: Population, etas: Floats, every_interval: bool) -> pd.DataFrame
         "END": _tidy(end),
     }
     measures = {"AUC": np.add.reduceat(area, firsts, axis=1), "CMAX": peak, "TMAX": when - start}
-    measures["TROUGH"] = final[:, np.append(firsts[1:], len(owner)) - 1]
+    measures["TROUGH"] = final[:, np.append(firsts[1:], len(pieces.start)) - 1]
     return pd.DataFrame(
         {"REP": np.repeat(np.arange(1, len(etas) + 1), len(dose))}
         | {name: np.tile(column, len(etas)) for name, column in places.items()}
         | {name: values.ravel() for name, values in measures.items()}
     )
+
+
+def _in_blocks(p: Population, kept: Integers, pieces: Pieces, etas: Floats) -> Floats:
+    """The measures of each piece, from a few whole subjects at a time."""
+    owner, keeper = p.design.subject[pieces.after], p.design.subject[kept]
+
+    def measured(block: Integers) -> Floats:
+        members, own = np.unique(owner[block]), pieces.only(block)
+        near = slice(*np.searchsorted(keeper, [members[0], members[-1] + 1]))
+        probed = with_probes(p, kept[near][np.isin(keeper[near], members)], own, _CHOSEN * len(_NODES))
+        drawn = etas[:, np.searchsorted(p.subjects, members), : len(probed.factor)]
+        step = max(1, _BLOCK // len(block))
+        return np.hstack([_measure(probed, drawn[k : k + step], own) for k in range(0, len(etas), step)])
+
+    firsts = np.flatnonzero(np.diff(owner, prepend=-1))
+    blocks = np.split(np.arange(len(owner)), firsts[1:][np.diff(firsts // _BLOCK) > 0])
+    with sharing.helped():
+        return np.concatenate(sharing.spread(measured, blocks), axis=2)
 
 
 def _tidy(times: Floats) -> Floats:

@@ -20,6 +20,7 @@ from mflc.runtime.evaluation.population import Population
 from mflc.runtime.fitting.binding import Binding, bind
 from mflc.runtime.fitting.initial import starting_values, stated_values
 from mflc.runtime.fitting.problem import Problem
+from mflc.runtime.work import sharing
 
 MAX_VALUES = 100_000_000
 _BATCH = 100_000  # values at a time, which keeps the temporaries in the cache
@@ -98,10 +99,15 @@ def draw(
     subjects, errors, spares = np.random.default_rng(seed).spawn(3)
     etas = subjects.standard_normal((count, *p.shifts.shape)) @ p.factor.T
     dv, ipred = np.empty((count, len(p.samples))), np.empty((count * with_ipred, len(p.samples)))
+
+    def predict(problem: Problem, k: int) -> None:
+        dv[k] = problem.predict(p.x, p.shifts + etas[k], accuracy)
+
+    with sharing.helped():
+        sharing.repeat(p.problem, predict, count)
     step, lost, total = max(1, _BATCH // len(p.samples)), 0, count * len(p.subjects)
-    for begin in range(0, count, step):
-        batch = etas[begin : begin + step]
-        predicted = np.array([p.predict(own, accuracy) for own in batch])
+    for part in (slice(k, k + step) for k in range(0, count, step)):
+        batch, predicted = etas[part], dv[part]
         for attempt in range(31):
             failed = np.logical_or.reduceat(~np.isfinite(predicted), p.firsts, axis=1)
             if not failed.any():
@@ -112,10 +118,10 @@ def draw(
                 refuse("no-solution", message, None, _CAUSE)
             batch[failed] = spares.standard_normal((int(failed.sum()), len(p.factor))) @ p.factor.T
             for k in np.flatnonzero(failed.any(axis=1)):
-                predicted[k] = p.predict(batch[k], accuracy)
-        dv[begin : begin + step] = _observe(p, batch, predicted, errors)
+                predict(p.problem, part.start + k)
         if with_ipred:
-            ipred[begin : begin + step] = predicted
+            ipred[part] = predicted
+        dv[part] = _observe(p, batch, predicted, errors)
     message = f"the model has no solution for {lost:,} of {total:,} simulated subjects, who were drawn again"
     return Draws(etas, dv, ipred, (Diagnostic("drawn-again", message, None, _CAUSE, "warning"),) * (lost > 0))
 

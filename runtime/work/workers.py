@@ -34,8 +34,7 @@ class Threads:
     """Machine code takes no interrupt, so it runs on other threads while the caller waits and can call it off."""
 
     def __init__(self, study: Study, count: int | None, progress: Progress) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._study, self._count, self._closed = study, count or cores, False
+        self._study, self._count, self._closed = study, count or sharing.usable_cores(), False
         self._executor = ThreadPoolExecutor(self._count, "mflc", setattr, (sharing.thread, "recruit", self._recruit))
         self._unfinished: set[object] = set()
         self._progress: Progress | None = progress
@@ -136,6 +135,7 @@ def working(
 
         pool = Cluster(study, scheduler, progress)
     try:
-        yield Workers(study, pool, journal)
+        with sharing.helped(workers):
+            yield Workers(study, pool, journal)
     finally:
         pool.close()
