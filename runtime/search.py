@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from queue import SimpleQueue
-from typing import Any, Literal, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from mflc.compiler.model import Model
 from mflc.grammar.diagnostic import Diagnostic, MflError
-from mflc.runtime.fitting.result import Estimate
+from mflc.runtime.fitting.result import Effort, Estimate
 
 T = TypeVar("T")
-Effort = Literal["screen", "local", "global"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,8 @@ from mflc.grammar.formula import Apply, Formula, Name, Number
 from mflc.runtime.data.formulas import OPERATIONS
 from mflc.runtime.data.study import Study
 from mflc.runtime.fitting.binding import bind
-from mflc.runtime.fitting.result import Estimate
-from mflc.runtime.ranking import Verdict, bound_reached, estimated, flaws
+from mflc.runtime.fitting.result import Estimate, estimated
+from mflc.runtime.soundness import Verdict, bound_reached, flaws
 
 _COSTLY = (*QUANTITIES, "FINAL_ZERO_GRADIENT")
 _CLASSES = {"IIV": "OMEGA", "IOV": "OMEGA", "SIGMA": "SIGMA"}  # by a name's prefix; the rest are thetas

@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import mflc
-from mflc.runtime.ranking import flaws
+from mflc.runtime.soundness import flaws
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 DRUG = "ROUTE(ORAL); INIT(POP_CL, 5); INIT(POP_VC, 40); INIT(POP_MAT, 0.8); IIV(CL, EXP); INIT(IIV_CL, 0.1)\n"

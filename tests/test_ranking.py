@@ -11,7 +11,8 @@ import mflc
 from mflc.compiler.statistics import variance_names
 from mflc.grammar.diagnostic import MflError
 from mflc.runtime.fitting.result import Estimate
-from mflc.runtime.ranking import AS_WELL, is_sound, likelihood_ratio, mbic_penalty, score, standing
+from mflc.runtime.ranking import AS_WELL, likelihood_ratio, mbic_penalty, score, standing
+from mflc.runtime.soundness import is_sound
 
 ERRORS = {"proportional": "PROP", "combined": "COMBINED", "power": "POWER", "time_varying": "TIME_VARYING"}
 PAPER = "ABSORPTION([FO,ZO,SEQ-ZO-FO]);LAGTIME([OFF,ON]);TRANSITS([0,1,3,10],*);PERIPHERALS(0..1)"

@@ -12,7 +12,7 @@ import mflc
 from mflc.runtime.data.dataset import read_study
 from mflc.runtime.evaluation.uncertainty import uncertainty_of
 from mflc.runtime.fitting.estimation import evaluate
-from mflc.runtime.ranking import flaws, is_sound
+from mflc.runtime.soundness import flaws, is_sound
 
 THEOPHYLLINE = pd.read_csv(Path(__file__).parents[1] / "examples/theophylline.csv", na_values=".")
 MODEL = "ROUTE(ORAL); ERROR(ADD); IIV([CL, VC, MAT], EXP)\n"

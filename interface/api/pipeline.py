@@ -44,7 +44,8 @@ def fit(
     """Fit the one model that the spec describes. With `evaluate`, give the OFV at the INIT values."""
     loaded = load(source := source_of(spec), data, route=route, read_data=True, fitting=True)
     model, study, warnings = one_model(loaded)
-    from mflc.runtime.ranking import is_sound, mixed_bic
+    from mflc.runtime.ranking import mixed_bic
+    from mflc.runtime.soundness import is_sound
     from mflc.runtime.work.jobs import Fitting
 
     folder = None if out is None else Path(out)

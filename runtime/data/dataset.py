@@ -32,10 +32,7 @@ from mflc.runtime.formats.frames import read_frame
 def read_study(data: str | Path | pd.DataFrame, rules: DataRules, *, need_dv: bool = True) -> Study:
     """Raises one MflError with every fault found. Without `need_dv`, a sample is scored even if it has no DV."""
     table, info = _read_table(data, rules)
-    stated = {role: column_name(name) for role, name in rules.roles}
-    roles = {r: n for r, n in (info.roles if info else {}).items() if r != n and n not in stated.values()} | stated
-    roles |= implied_roles(table, {*roles, *roles.values(), *(n for n, f in rules.derived if n not in f.names())})
-    spec, rules = rules, replace(rules, roles=tuple(roles.items()))
+    rules = replace(rules, roles=tuple(_roles(table, info, rules).items()))
     apply_rules(table, rules, ("ID", "TIME", *["AMT"] * rules.dosed, *["DV"] * need_dv))
     _drop_commented(table)
     ragged = any(d.code == "data-ragged" for d in table.diagnostics)  # what seems absent may be in those rows
@@ -74,12 +71,25 @@ def read_study(data: str | Path | pd.DataFrame, rules: DataRules, *, need_dv: bo
     table.keep(~dropped[~hidden], f"below the limit of quantification ({rules.blq or 'M1'})")
     study = _study(table, records, subject, ids, ~dropped)
     warnings = tuple(dict.fromkeys(table.diagnostics))
+    return replace(study, warnings=warnings, reading=_reading(table, info, rules), whole=whole)
+
+
+def _roles(table: Table, info: DataInfo | None, rules: DataRules) -> dict[str, str]:
+    """Each role's column: by the spec, else by a .datainfo, else by another tool's name for it."""
+    stated = {role: column_name(name) for role, name in rules.roles}
+    roles = {r: n for r, n in (info.roles if info else {}).items() if r != n and n not in stated.values()} | stated
+    derived = (name for name, formula in rules.derived if name not in formula.names())
+    return roles | implied_roles(table, {*roles, *roles.values(), *derived})
+
+
+def _reading(table: Table, info: DataInfo | None, rules: DataRules) -> Reading:
+    roles = dict(rules.roles)
     reading = Reading(roles, table.dropped, tuple(table.notes), table.changing, table.doubts)
-    if info:
-        units = {r: e.unit for r in ("AMT", "DV") for e in info.entries if e.name == roles.get(r, r) and e.unit}
-        changed = spec.log_dv or not {*units, *map(roles.get, units)}.isdisjoint(dict(spec.derived))
-        reading = replace(reading, covariates=info.covariates, units={} if changed else units)
-    return replace(study, warnings=warnings, reading=reading, whole=whole)
+    if info is None:
+        return reading
+    units = {r: e.unit for r in ("AMT", "DV") for e in info.entries if e.name == roles.get(r, r) and e.unit}
+    changed = rules.log_dv or not {*units, *map(roles.get, units)}.isdisjoint(dict(rules.derived))
+    return replace(reading, covariates=info.covariates, units={} if changed else units)
 
 
 def _study(table: Table, records: NDArray[Any], subject: Integers, ids: NDArray[np.object_], kept: Mask) -> Study:

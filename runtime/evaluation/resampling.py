@@ -20,10 +20,11 @@ from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.fitting import estimation
 from mflc.runtime.fitting.problem import Problem
-from mflc.runtime.fitting.result import Estimate
+from mflc.runtime.fitting.result import Effort, Estimate, estimated
 from mflc.runtime.fitting.standard import of_subjects
-from mflc.runtime.ranking import estimated, is_sound, mixed_bic
-from mflc.runtime.search import Effort, Progress, Proposal, interpret
+from mflc.runtime.ranking import mixed_bic
+from mflc.runtime.search import Progress, Proposal, interpret
+from mflc.runtime.soundness import is_sound
 from mflc.runtime.storage import Record, digest, estimate_digest
 from mflc.runtime.work.jobs import Candidate, RecordJob
 

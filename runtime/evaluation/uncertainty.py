@@ -16,9 +16,9 @@ from mflc.runtime.engine.machine import VARIANCE
 from mflc.runtime.fitting.estimation import at_stated_values, is_sampled
 from mflc.runtime.fitting.problem import REPORTING, Problem
 from mflc.runtime.fitting.result import Estimate
-from mflc.runtime.ranking import flaws, is_sound
 from mflc.runtime.sampling.importance import Integral
 from mflc.runtime.sampling.sampler import Sampler
+from mflc.runtime.soundness import flaws, is_sound
 
 Method = Literal["sandwich", "hessian"]
 

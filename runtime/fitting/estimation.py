@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Literal
 
 import numpy as np
 
@@ -27,7 +26,7 @@ from mflc.runtime.fitting.modes import DECISIVE, search_modes
 from mflc.runtime.fitting.observations import log_jacobian
 from mflc.runtime.fitting.outputs import output_designs, with_error
 from mflc.runtime.fitting.problem import REPORTING, Modes, Problem
-from mflc.runtime.fitting.result import Estimate
+from mflc.runtime.fitting.result import Effort, Estimate
 from mflc.runtime.fitting.seeding import extension_thetas, lent_etas, seeded
 from mflc.runtime.fitting.standard import standard_form
 from mflc.runtime.sampling.importance import Integral, integrate
@@ -36,7 +35,6 @@ from mflc.runtime.sampling.sampler import Sampler
 
 driver_is_cached = driver.is_cached
 
-Effort = Literal["screen", "local", "global"]
 
 _NO_SOLUTION = "look for a negative or zero parameter, or a steady state that saturable elimination cannot reach"
 _CAUSES = {

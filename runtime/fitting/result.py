@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mflc.compiler.model import Model
 from mflc.grammar.diagnostic import Diagnostic
+
+Effort = Literal["screen", "local", "global"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,3 +32,7 @@ class Estimate:
     warnings: tuple[Diagnostic, ...] = ()
     ofv_error: float | None = None  # the Monte Carlo standard error of an OFV that was sampled
     levels: Mapping[int, float] = field(default_factory=dict)  # by DVID, the geometric mean of the positive samples
+
+
+def estimated(estimate: Estimate) -> frozenset[str]:
+    return frozenset(estimate.parameters) - estimate.fixed

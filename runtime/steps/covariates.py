@@ -6,8 +6,9 @@ from itertools import combinations
 from math import isfinite
 
 from mflc.compiler.model import CovariateEffect, Model
-from mflc.runtime.ranking import AS_WELL, LikelihoodRatio, is_sound, likelihood_ratio
+from mflc.runtime.ranking import AS_WELL, LikelihoodRatio, likelihood_ratio
 from mflc.runtime.search import Routine
+from mflc.runtime.soundness import is_sound
 from mflc.runtime.steps.path import SAME_OFV
 from mflc.runtime.steps.visit import Visit
 

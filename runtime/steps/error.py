@@ -32,7 +32,7 @@ def _search(visit: Visit, dvid: int) -> Routine[None]:
         return [other for other in dict.fromkeys((*models, *refined)) if len(differences(model, other, dvid)) == 1]
 
     field = [given]
-    if not any(step == visit.step for step, _ in visit.path.searched):
+    if not visit.path.has_run(visit.step):
         field += yield from visit.screen(models, given)
     field += yield from visit.climb([(yield from visit.best(field))], neighbours, detours=0)
     yield from visit.choose(field, "error models" + f" of DVID {dvid}" * bool(visit.incumbent.other_errors))

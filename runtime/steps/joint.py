@@ -11,8 +11,9 @@ from mflc.compiler.genome import LEVELS, Genome
 from mflc.compiler.model import Model, Structure
 from mflc.compiler.space import effects_of
 from mflc.runtime.arrays import Floats
+from mflc.runtime.fitting.result import Effort
 from mflc.runtime.optimisers import Optimiser
-from mflc.runtime.search import Effort, Routine
+from mflc.runtime.search import Routine
 from mflc.runtime.steps import error, iiv, iov
 from mflc.runtime.steps.visit import Visit, move_between
 

@@ -7,9 +7,9 @@ from typing import get_args
 from mflc.compiler.choices import Choices
 from mflc.compiler.model import Model, Structure
 from mflc.runtime.data.study import Study
-from mflc.runtime.fitting.result import Estimate
+from mflc.runtime.fitting.result import Effort, Estimate
 from mflc.runtime.ranking import score
-from mflc.runtime.search import Decision, Effort, Progress, Proposal, Routine, Trial
+from mflc.runtime.search import Decision, Progress, Proposal, Routine, Trial
 
 SAME_OFV = 0.01
 
@@ -39,6 +39,9 @@ class Path:
         """Whether its OFV can be relied on. A screening fit's cannot."""
         return self.known[model].proposal.effort != "screen"
 
+    def has_run(self, step: str) -> bool:
+        return any(step == searched for searched, _ in self.searched)
+
     def fit(self, proposals: Sequence[Proposal]) -> Routine[None]:
         if self.study is None:
             proposals = [replace(p, effort="global") for p in proposals if p.model not in self.known]
@@ -50,17 +53,21 @@ class Path:
 
     def fork(self, name: str) -> "Path":
         """A copy, so that a path finds the same whether or not others run beside it."""
-        sets = {key: set(getattr(self, key)) for key in ("kept", "searched", "tested", "moved")}
-        return replace(self, name=name, known=dict(self.known), decisions=[], **sets)  # type: ignore[arg-type]
+        fork = Path(self.choices, self.study, self.progress, name, dict(self.known), verdicts=self.verdicts)
+        fork._remember(self)
+        return fork
 
     def join(self, forks: Iterable["Path"]) -> None:
         for fork in forks:
             self._learn(fork.known.values())
             self.decisions += fork.decisions
-            self.kept |= fork.kept
-            self.searched |= fork.searched
-            self.tested |= fork.tested
-            self.moved |= fork.moved
+            self._remember(fork)
+
+    def _remember(self, other: "Path") -> None:
+        self.kept |= other.kept
+        self.searched |= other.searched
+        self.tested |= other.tested
+        self.moved |= other.moved
 
     def _learn(self, trials: Iterable[Trial]) -> None:
         for new in trials:
@@ -73,6 +80,5 @@ class Path:
 
 def _merit(trial: Trial) -> tuple[bool, float]:
     """Between fits of one model. Convergence decides only between those at one optimum."""
-    return trial.proposal.effort == "screen", score(trial.estimate, "OFV") + 10 * SAME_OFV * (
-        not trial.estimate.converged
-    )
+    handicap = 0.0 if trial.estimate.converged else 10 * SAME_OFV
+    return trial.proposal.effort == "screen", score(trial.estimate, "OFV") + handicap

@@ -12,8 +12,9 @@ from mflc.compiler.space import Space
 from mflc.compiler.summary import change, summary
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.runtime.data.study import Study
-from mflc.runtime.ranking import is_sound, mixed_bic
+from mflc.runtime.ranking import mixed_bic
 from mflc.runtime.search import Outcome, Progress, Proposal, Routine
+from mflc.runtime.soundness import is_sound
 from mflc.runtime.steps import iiv
 from mflc.runtime.steps.path import Path
 from mflc.runtime.steps.visit import Visit
@@ -60,7 +61,7 @@ def develop(space: Space, study: Study | None, progress: Progress) -> Routine[Ou
         model = yield from _in_order(path, model, [step for step in space.strategy or steps if step in steps])
         yield from _retry(path, model)
     else:
-        model = yield from _own(path, model, steps)
+        model = yield from _default_strategy(path, model, steps)
     warnings = []
     if isfinite(path[model].ofv):
         judge = Visit(path, next((d.step for d in path.decisions[::-1] if d.step in steps), EVERY_STEP), model)
@@ -110,7 +111,8 @@ def _retry(path: Path, model: Model) -> Routine[None]:
         yield from Visit(path, EVERY_STEP, model).retry()
 
 
-def _own(path: Path, start: Model, steps: Sequence[str]) -> Routine[Model]:
+def _default_strategy(path: Path, start: Model, steps: Sequence[str]) -> Routine[Model]:
+    """The fixed orders side by side; IOV and allometry; revisits; covariates; revisits again; a last retry."""
     orders: dict[tuple[str, ...], list[str]] = {}
     for name in ("SIR", "SRI", "RSI"):
         orders.setdefault(tuple(step for step in ORDERS[name] if step in steps), []).append(name)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from mflc.compiler.candidates import Plan
 from mflc.compiler.model import Model, Structure
-from mflc.runtime.fitting.result import Estimate
-from mflc.runtime.search import Effort, Routine
+from mflc.runtime.fitting.result import Effort, Estimate
+from mflc.runtime.search import Routine
 from mflc.runtime.steps.visit import Visit
 
 _CLOSE, _MOST_RETRIED = 8.0, 3  # retries could change the order of structures this close to the best
@@ -17,7 +17,7 @@ _IN_REACH, _FEWEST_REVISITED, _MOST_REVISITED = 20.0, 2, 12
 
 def search(visit: Visit) -> Routine[None]:
     path, space = visit.path, visit.choices.space
-    if any(step == visit.step for step, _ in path.searched):
+    if path.has_run(visit.step):
         yield from _revisit(visit)
         return
     retries = visit.options.retries
@@ -35,8 +35,9 @@ def _extend_rivals(visit: Visit, drugs: list[Model]) -> Routine[None]:
     space, incumbent = visit.choices.space, visit.incumbent
     chosen, ranked = incumbent.structure, sorted(drugs, key=visit.score)
     smaller = replace(chosen.drug, peripherals=chosen.peripherals - 1)
-    rivals = [m for m in ranked[:_MOST_RETRIED] if visit.score(m) < visit.score(ranked[0]) + _CLOSE]
-    rivals += [m for m in ranked if m.structure.drug == smaller and not chosen.extension.response]
+    rivals = _close(visit, ranked) + [
+        m for m in ranked if m.structure.drug == smaller and not chosen.extension.response
+    ]
     lenders = {
         model: rival
         for rival in rivals
@@ -44,9 +45,7 @@ def _extend_rivals(visit: Visit, drugs: list[Model]) -> Routine[None]:
         and not space.objection(structure)
         and (model := _moved(visit, structure))
     }
-    visit.layer += 1
-    proposals = (visit.proposal(model, (incumbent, rival), "local") for model, rival in lenders.items())
-    yield from visit.path.fit([replace(p, parents=_crossed(*p.parents)) for p in proposals])
+    yield from _fit_crossed(visit, lenders)
     yield from visit.choose(list(lenders), "leading structures with that extension")
 
 
@@ -70,13 +69,17 @@ def _follow(visit: Visit, plan: Plan, effort: Effort, subject: str) -> Routine[l
             ]
         )
     ranked = sorted(models.values(), key=visit.score)
-    close = [model for model in ranked[:_MOST_RETRIED] if visit.score(model) < visit.score(ranked[0]) + _CLOSE]
+    close = _close(visit, ranked)
     doubtful = [model for model in ranked if not path[model].converged][:_MOST_RETRIED]
     collapsed = [model for model in ranked if _has_collapsed(visit, model, models)][:_MOST_COLLAPSED]
     if retries is None:
         yield from visit.deepen(dict.fromkeys(close * (len(close) > 1) + doubtful + collapsed), "global")
     yield from visit.choose(list(models.values()), subject)
     return list(models.values())
+
+
+def _close(visit: Visit, ranked: list[Model]) -> list[Model]:
+    return [model for model in ranked[:_MOST_RETRIED] if visit.score(model) < visit.score(ranked[0]) + _CLOSE]
 
 
 def _moved(visit: Visit, structure: Structure) -> Model | None:
@@ -114,11 +117,15 @@ def _revisit(visit: Visit) -> Routine[None]:
         for rival in rivals
         if (moved := _moved(visit, rival.structure))
     }
-    models = list(lenders)
+    yield from _fit_crossed(visit, {model: lender for model, lender in lenders.items() if model not in path.known})
+    yield from visit.choose(list(lenders), "leading structures")
+
+
+def _fit_crossed(visit: Visit, lenders: Mapping[Model, Model]) -> Routine[None]:
+    """Each model from the incumbent, and from a fit of its own structure."""
     visit.layer += 1
-    proposals = (visit.proposal(m, (incumbent, lenders[m]), "local") for m in models if m not in path.known)
-    yield from path.fit([replace(p, parents=_crossed(*p.parents)) for p in proposals])
-    yield from visit.choose(models, "leading structures")
+    proposals = (visit.proposal(model, (visit.incumbent, lender), "local") for model, lender in lenders.items())
+    yield from visit.path.fit([replace(p, parents=_crossed(*p.parents)) for p in proposals])
 
 
 def _crossed(*parents: Estimate) -> tuple[Estimate, ...]:

@@ -9,8 +9,9 @@ from mflc.compiler.space import effects_of
 from mflc.compiler.statistics import random_class
 from mflc.compiler.summary import change
 from mflc.runtime import ranking, strictness
-from mflc.runtime.fitting.result import Estimate
-from mflc.runtime.search import Effort, Proposal, Routine
+from mflc.runtime.fitting.result import Effort, Estimate
+from mflc.runtime.search import Proposal, Routine
+from mflc.runtime.soundness import flaws, is_sound
 from mflc.runtime.steps.path import SAME_OFV, Path, depth
 
 _SCREENING_ERROR = 1.0  # a screened fit this close to the leader is confirmed too
@@ -114,10 +115,8 @@ class Visit:
             winner = before
             reason += f"the best ({change(before, leader)}) gains {gain:.2f} in {name}, short of {options.cutoff:g}"
         else:
-            reason += f"the best by {name}" + f", {gain:.2f} below the model before" * (
-                leader != before and 0 < gain < inf
-            )
-            reason += self._rivals(winner, field)
+            gained = f", {gain:.2f} below the model before" if leader != before and 0 < gain < inf else ""
+            reason += f"the best by {name}{gained}{self._rivals(winner, field)}"
         self.adopt(winner, reason)
         return winner
 
@@ -198,7 +197,7 @@ class Visit:
             gap, fit = self._value(model) - self._value(winner), self.path[model]
             if gap >= 0:
                 return f"{text}; next, {gap:.2f} higher: {change(winner, model)}"
-            cause = (self.path.is_final(model) and self.objection(model)) or ranking.is_sound(fit).reason
+            cause = (self.path.is_final(model) and self.objection(model)) or is_sound(fit).reason
             cause = cause or "it was only screened"
             text += f"; passed over {change(winner, model)}, {-gap:.2f} lower, as {cause}"
         return text
@@ -213,7 +212,7 @@ def move_between(before: Model, after: Model) -> object:
 
 def _unearned(fit: Estimate) -> float:
     """An eta lowers the mixed BIC's price of its parameter's thetas, which one of zero variance has not earned."""
-    flawed = ranking.flaws(fit) if isfinite(fit.ofv) else ()
+    flawed = flaws(fit) if isfinite(fit.ofv) else ()
     idle = tuple(Setting(name, 0.0, True) for name, why in flawed if why.endswith("at zero") and name[0] == "I")
     if not idle:
         return 0.0

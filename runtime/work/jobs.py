@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from subprocess import SubprocessError
 from typing import Protocol, TypeVar
 
@@ -70,6 +71,10 @@ class Candidate:
 
     proposal: Proposal
 
+    @cached_property
+    def _text(self) -> str:
+        return write(self.proposal.model)
+
     def run(self, study: Study) -> Estimate:
         proposal = self.proposal
         try:
@@ -80,11 +85,11 @@ class Candidate:
             return failed(proposal.model, error, study.n_subjects, study.n_observations)
 
     def identity(self) -> Sequence[object]:
-        return write(self.proposal.model), self.proposal.effort, *map(estimate_digest, self.proposal.parents)
+        return self._text, self.proposal.effort, *map(estimate_digest, self.proposal.parents)
 
     def describe(self) -> Record:
         p = self.proposal
-        return {"model": write(p.model), "step": p.step, "layer": p.layer, "effort": p.effort}
+        return {"model": self._text, "step": p.step, "layer": p.layer, "effort": p.effort}
 
     def encode(self, result: Estimate) -> Record:
         return encode_estimate(result)
