@@ -16,7 +16,8 @@ from mflc.runtime.arrays import Floats
 from mflc.runtime.engine.machine import LAYOUT, Machine
 from mflc.runtime.fitting.problem import Modes, Problem
 
-S, T = TypeVar("S"), TypeVar("T")
+S = TypeVar("S")
+T = TypeVar("T")
 _MOST_PARTS = 16
 _WORTH_SHARING = 40_000  # work of one evaluation; about a millisecond
 
