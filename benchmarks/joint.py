@@ -18,7 +18,7 @@ from statistics import median
 import click
 from strategies import measure
 
-from mflc.api.loading import load
+from mflc.api.loading import read_data, read_spec
 from mflc.compiler.choices import Choices
 from mflc.compiler.summary import summary
 from mflc.runtime.fitting.estimation import estimate
@@ -95,7 +95,7 @@ def against_enumeration(given, name, table, replay):
     (folder, seeds), (text, effort) = given, SPACES[name]
 
     def loaded(statement=""):
-        return load(f"{text}\n{statement}", folder / f"{name}.csv", read_data=True)
+        return read_data(read_spec(f"{text}\n{statement}", folder / f"{name}.csv"))
 
     study = loaded().study
     if table and table.exists():

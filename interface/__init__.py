@@ -2,14 +2,13 @@
 
 from mflc.api.design import design
 from mflc.api.export import compile_code, equations, export, functions, show
+from mflc.api.fitting import fit, load, predict, run
 from mflc.api.identification import identify
-from mflc.api.outside import Estimates, population_parameters
-from mflc.api.pipeline import fit, run, search
-from mflc.api.pipeline import open_run as load
+from mflc.api.outside import Estimates, population_parameters, search
 from mflc.api.report import report
 from mflc.api.resampling import bootstrap, influence, stability
-from mflc.api.simulation import Simulation, simulate
-from mflc.api.specs import check, compile, expand, fmt, fmt_file, init, parse, predict
+from mflc.api.simulation import simulate
+from mflc.api.specs import check, compile, expand, fmt, fmt_file, init, parse
 from mflc.compiler.model import Model, Structure
 from mflc.compiler.space import Space
 from mflc.compiler.writer import write
@@ -21,6 +20,7 @@ from mflc.results.findings import Findings
 from mflc.results.fits import Fit, Run
 from mflc.results.identification import Identification
 from mflc.results.resampling import Bootstrap, Influence, Stability
+from mflc.results.simulation import Simulation
 
 __all__ = [
     "Bootstrap",

@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 from scipy.special import gammainc
 
-from mflc.api.loading import load
+from mflc.api.loading import read_data, read_spec
 from mflc.runtime.fitting import estimation
 from mflc.runtime.fitting.binding import bind
 from mflc.runtime.fitting.initial import starting_values
@@ -70,7 +70,7 @@ def typical(structure, values):
 
 
 def model_and_study(spec, data):
-    loaded = load(spec, data, read_data=True, fitting=True)
+    loaded = read_data(read_spec(spec, data, fitting=True))
     assert not [d for d in loaded.diagnostics if d.severity == "error"]
     return loaded.space.model(), loaded.study
 

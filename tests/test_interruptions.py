@@ -30,9 +30,10 @@ processes.set_forkserver_preload(
         "pytest",
         "filelock",
         "scipy.special",
-        "mflc.folders.stored",
+        "mflc.api.pipeline",
+        "mflc.folders.reading",
+        "mflc.folders.writing",
         "mflc.runtime.data.dataset",
-        "mflc.runtime.steps.strategy",
     ]
 )
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from mflc.api.arguments import checking, names_in
 from mflc.api.loading import Data, Spec
-from mflc.api.pipeline import check_workers
-from mflc.api.simulation import origin
-from mflc.folders.folder import Folder, locked
+from mflc.api.origins import SUBJECTS, Origin, new_study, origin_of
+from mflc.api.session import Resources
+from mflc.folders.folder import Folder, locked_if_any
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, in_order
 from mflc.results.design import Design
@@ -22,13 +22,13 @@ from mflc.results.fits import Fit, Run
 from mflc.results.tables import table_csv, to_json
 
 if TYPE_CHECKING:
-    from mflc.compiler.model import Model
     from mflc.runtime.data.study import Study
     from mflc.runtime.evaluation.population import Population
     from mflc.runtime.planning.criterion import Setup
-    from mflc.runtime.planning.freedom import Constraints
+    from mflc.runtime.planning.freedom import Constraints, Freedom
     from mflc.runtime.planning.plan import Plan
     from mflc.runtime.search import Progress
+    from mflc.runtime.work.workers import Workers
 
 FREE = ("times", "doses", "subjects", "samples")
 OPTIMISERS, INTEGRATORS = ("PSO", "QPSO", "GA", "DE"), ("quadrature", "sparse")
@@ -36,6 +36,7 @@ GENERATIONS, DRAWS, LEVEL = 100, 1024, 3
 _JOURNAL, _MOST_ROWS = "design.jsonl", 2_000_000
 
 
+@checking
 def design(
     source: Spec | Fit | Run,
     data: Data | None = None,
@@ -49,7 +50,7 @@ def design(
     infusion: float | None = None,
     per: str | None = None,
     cmt: int | None = None,
-    times: Sequence[float] | None = None,
+    times: float | Sequence[float] | None = None,
     subjects: int | None = None,
     covariates: Mapping[str, float | str] | None = None,
     limit: float | None = None,
@@ -78,76 +79,66 @@ def design(
     The design is the study's own, the dataset `design`, or the regimen of `dose` and the options after it.
     `optimise` names what a search for the best D-criterion may change: times, doses, subjects and samples.
     """
-    asked = optimise.split(",") if isinstance(optimise, str) else optimise
-    free = sorted({name.strip().lower() for name in asked} - {""})
+    free = sorted({name.lower() for name in names_in(optimise)})
     limits = {"window": window, "gap": gap, "allowed_times": allowed_times, "dose_range": dose_range}
     limits |= {"allowed_doses": allowed_doses}
     searching = {"fewest": fewest, "optimiser": optimiser, "population": population, "generations": generations}
-    _check(free, limits | searching | {"subjects": subjects, "limit": limit, "seed": seed})
-    check_workers(workers, scheduler)
-    regimen = {"interval": interval, "doses": doses, "steady_state": steady_state, "infusion": infusion}
-    regimen |= {"per": per, "cmt": cmt, "times": times}  # type: ignore[dict-item]
-    if dose is None and (covariates or any(x is not None and x is not False for x in regimen.values())):
-        _refuse("a new regimen needs its dose", "without one, leave out the regimen's other options")
-    if dose is not None and (design is not None or times is None or subjects is None):
-        _refuse("a regimen needs its dose, times and number of subjects, and no design beside it")
-    model, study, warnings = origin(source, data, route)
-
-    from mflc.runtime.optimisers import Optimiser
+    searching |= {"seed": seed}
+    _check(free, limits | searching | {"subjects": subjects, "limit": limit})
+    if dose is not None and (times is None or subjects is None):
+        _refuse("a regimen needs its dose, times and number of subjects")
+    resources, origin = Resources.of(workers, scheduler, progress, out), origin_of(source, data, route)
     from mflc.runtime.planning import criterion
     from mflc.runtime.planning.freedom import Freedom
-    from mflc.runtime.search import Progress
-    from mflc.runtime.work.workers import working
 
-    p, plan = _given(model, study, design, dose, regimen, subjects, covariates or {}, limit, seed)
+    regimen: dict[str, Any] = {"interval": interval, "doses": doses, "steady_state": steady_state}
+    regimen |= {"infusion": infusion, "per": per, "cmt": cmt, "times": times}
+    drawn = None if dose is None else min(subjects or 1, SUBJECTS)  # for their covariates
+    new = new_study(origin, design, dose, regimen, drawn, covariates, seed)
+    p, plan = _given(origin, new, dose, times, limit)
     plan, column = _sized(p, plan, subjects, dose_column, "doses" in free)
-    setup, etas = _setup(p, plan, integrator, level, draws, seed), len(p.factor)
-    warnings = in_order((*warnings, *p.study.warnings, *p.binding.diagnostics))
-    progress, freedom = progress or Progress(), None
+    setup, freedom = _setup(p, plan, integrator, level, draws, seed), None
     if free:
         constraints = _constraints(free, limits, column, fewest)
         freedom = Freedom(p.binding, plan if limit is not None else criterion.with_floor(setup, plan), constraints)
-    home = source.folder if isinstance(source, Fit | Run) else None
-    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
-        home = Path(source)
-    place = out if out is not None else home if free else None
-    with ExitStack() as stack:
-        folder = None if place is None else stack.enter_context(locked(Path(place)))
+    with locked_if_any(resources.out or (origin.folder if free else None)) as folder:
         if folder and not folder.manifest:
             folder.begin({"id": {"data": None, "code": None}, "data": {"path": ""}}, [_JOURNAL], ())
-        journal = folder.journal(_JOURNAL) if folder else None
-        if journal and journal.keys:
-            progress.note(f"Resuming: {journal.path} holds {len(journal.keys):,} results, used where they apply.")
-        pool = stack.enter_context(working(plan.study, progress, workers=workers, scheduler=scheduler, journal=journal))
+        with resources.working(plan.study, folder, _JOURNAL) as pool:
 
-        def assessed(plan: Plan) -> Design:
-            precision, rule = criterion.assessed(setup, plan, etas, pool)
-            return Design(replace(setup, rule=rule), plan, precision, column)
+            def assessed(plan: Plan) -> Design:
+                precision, rule = criterion.assessed(setup, plan, len(p.factor), pool)
+                return Design(replace(setup, rule=rule), plan, precision, column)
 
-        result = assessed(plan)
-        if freedom:
-            size, length = len(freedom.start), generations or GENERATIONS
-            box = [-criterion.MARGIN] * size, [1 + criterion.MARGIN] * size
-            swarm = Optimiser(
-                optimiser or "PSO", *box, seed=seed, size=population, generations=length, first=freedom.start
-            )
-            rule = result.setup.rule  # the level below it was just as good
-            quicker = replace(setup, rule=replace(rule, level=rule.level - 1)) if rule and not level else setup
-            best = criterion.searched(quicker, freedom, swarm, pool, progress)
-            if best is None:
-                lost = ", ".join(result.undetermined) or "every parameter"
-                hint = "add samples or groups, loosen the constraints, or FIX what the study need not estimate"
-                refuse(
-                    "design-singular",
-                    f"no design was found that keeps the constraints and determines {lost}",
-                    None,
-                    hint,
-                )
-            search = {"optimiser": swarm.method, "population": swarm.size, "generations": length, "seed": seed}
-            search |= asdict(freedom.limits) | {"limit": float(best.study.records["limit"].max())}
-            result = replace(assessed(best), given=result, search=search)
+            result = assessed(plan)
+            if freedom:
+                best, search = _searched(result, freedom, searching, not level, pool, resources.progress)
+                result = replace(assessed(best), given=result, search=search)
+        warnings = in_order((*origin.warnings, *p.study.warnings, *p.binding.diagnostics))
         result = replace(result, warnings=(*warnings, *_doubts(result)))
         return replace(result, path=_store(result, folder)) if folder else result
+
+
+def _searched(
+    given: Design, freedom: Freedom, options: Mapping[str, Any], coarser: bool, pool: Workers, progress: Progress
+) -> tuple[Plan, dict[str, Any]]:
+    """The best plan and the search's settings. `coarser` takes the grid below the given one, which was just as good."""
+    from mflc.runtime.optimisers import Optimiser
+    from mflc.runtime.planning import criterion
+
+    size, length, seed = len(freedom.start), options["generations"] or GENERATIONS, options["seed"]
+    box = [-criterion.MARGIN] * size, [1 + criterion.MARGIN] * size
+    method, population = options["optimiser"] or "PSO", options["population"]
+    swarm = Optimiser(method, *box, seed=seed, size=population, generations=length, first=freedom.start)
+    setup = given.setup
+    if setup.rule and coarser:
+        setup = replace(setup, rule=replace(setup.rule, level=setup.rule.level - 1))
+    if (best := criterion.searched(setup, freedom, swarm, pool, progress)) is None:
+        lost = ", ".join(given.undetermined) or "every parameter"
+        hint = "add samples or groups, loosen the constraints, or FIX what the study need not estimate"
+        refuse("design-singular", f"no design was found that keeps the constraints and determines {lost}", None, hint)
+    search = {"optimiser": swarm.method, "population": swarm.size, "generations": length, "seed": seed}
+    return best, search | asdict(freedom.limits) | {"limit": float(best.study.records["limit"].max())}
 
 
 def _refuse(message: str, hint: str | None = None) -> NoReturn:
@@ -190,41 +181,24 @@ def _constraints(free: Sequence[str], limits: Mapping[str, Any], column: str | N
     lists: dict[str, Any] = {k: [*map(float, x)] for k, x in limits.items() if x is not None and k != "gap"}
     if not column and min(lists.get("dose_range") or lists.get("allowed_doses") or [1]) <= 0:
         _refuse("doses must be above 0", "a group without doses in a --design is a placebo, and stays one")
-    return Constraints(free, gap=float(limits["gap"] or 0), dose_column=column, fewest=int(fewest or 1), **lists)
+    return Constraints(free, gap=float(limits["gap"] or 0), dose_column=column, fewest=fewest or 1, **lists)
 
 
 def _given(
-    model: Model,
-    study: Study | None,
-    design: Data | None,
-    dose: float | None,
-    options: Mapping[str, Any],
-    subjects: int | None,
-    covariates: Mapping[str, float | str],
-    limit: float | None,
-    seed: int,
+    origin: Origin, new: Study | None, dose: float | None, times: float | Sequence[float] | None, limit: float | None
 ) -> tuple[Population, Plan]:
     import numpy as np
 
-    from mflc.runtime.evaluation import regimen, simulation
+    from mflc.runtime.evaluation import simulation
     from mflc.runtime.planning.plan import plan_of, taken
 
-    new = None
-    if dose is not None:
-        doses = options["doses"]
-        if doses is None:
-            doses = regimen.usual_doses(options["interval"], options["steady_state"], options["times"])
-        given = regimen.Regimen(dose, **{**options, "doses": doses})
-        new = regimen.study_of(given, model, study, min(int(subjects or 1), 1000), covariates, seed)
-        times, counts = np.unique(options["times"], return_counts=True)  # a time given twice is two samples
-        repeats = np.where(new.records["scored"], counts[np.searchsorted(times, new.records["time"])], 1)
+    if new and times is not None:
+        distinct, counts = np.unique(times, return_counts=True)  # a time given twice is two samples
+        repeats = np.where(new.records["scored"], counts[np.searchsorted(distinct, new.records["time"])], 1)
         new = taken(new, np.repeat(np.arange(len(repeats)), repeats), np.add.reduceat(repeats, new.starts[:-1]))
-    elif design is not None:
-        new = regimen.read_design(design, model.data)
-    elif study is None:
-        refuse("no-data", "there is no design", None, "pass --design, --dose or --data")
-    p = simulation.population(model, study, new)
-    counted = design is not None or not p.study.records["dv"].any()  # a study with results has each row once
+    p = simulation.population(origin.model, origin.study, new)
+    # A study with results has each row once.
+    counted = (new is not None and dose is None) or not p.study.records["dv"].any()
     return p, plan_of(p.binding, counted=counted, dose=dose, limit=limit)
 
 
@@ -243,7 +217,7 @@ def _sized(
         _refuse(f"the model has no dose in {column or 'AMT'}", hint)
     plan = by_column(plan, column) if column else plan
     if subjects is not None:
-        plan = replace(plan, sizes=apportioned(plan.sizes.astype(float), int(subjects)))
+        plan = replace(plan, sizes=apportioned(plan.sizes.astype(float), subjects))
         if not plan.sizes.all():
             _refuse(f"{subjects} subjects leave some of the design's {len(plan.sizes)} groups empty")
     return plan, column
@@ -264,8 +238,8 @@ def _setup(p: Population, plan: Plan, integrator: str | None, level: int | None,
             _refuse(f"the integrator must be {' or '.join(INTEGRATORS)}")
         if any(error.autocorrelated for error in p.model.errors.values()):
             refuse("unsupported", "a design cannot have autocorrelated errors beside a count or a binary outcome", None)
-        share = max(64, int(draws or DRAWS) >> (len(plan.study.ids).bit_length() - 1))
-        rule = Integration(integrator, int(level or LEVEL), share, int(seed))
+        share = max(64, (draws or DRAWS) >> (len(plan.study.ids).bit_length() - 1))
+        rule = Integration(integrator, int(level or LEVEL), share, seed)
     elif (integrator, level, draws) != (None, None, None):
         _refuse("an integrator, its level and draws are for counts and binary outcomes, and this model has none")
     return Setup(p.model, {name: float(value) for name, value in p.values.items()}, unknowns, rule)

@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, TypeAlias
 
-from mflc.api.loading import Data, Spec, load
+from mflc.api.arguments import checking
+from mflc.api.loading import Data, Spec, dataset_of, read_data, read_spec
 from mflc.compiler.candidates import describe
 from mflc.compiler.model import Model, Structure
 from mflc.compiler.space import Space
 from mflc.folders.files import store
 from mflc.grammar.arguments import refuse
-from mflc.grammar.diagnostic import Diagnostic, in_order, raise_errors, suggest
+from mflc.grammar.diagnostic import Diagnostic, in_order, suggest
 from mflc.grammar.statements import RESPONSES
 from mflc.results.descriptions import Description, Written
 from mflc.results.tables import to_csv
@@ -47,6 +47,7 @@ def equations(spec: Spec | Model, *, route: str | None = None, candidate: Candid
     return show(spec, route=route, candidate=candidate).equations
 
 
+@checking
 def functions(spec: Spec | Model, *, route: str | None = None, candidate: Candidate = None) -> Functions:
     """The same as CasADi functions, with the order of each vector."""
     model = _choose(spec, route, candidate).model
@@ -56,6 +57,7 @@ def functions(spec: Spec | Model, *, route: str | None = None, candidate: Candid
     return functions_of(outline_of(model))
 
 
+@checking
 def show(spec: Spec | Model, *, route: str | None = None, candidate: Candidate = None) -> Description:
     """One model's diagram, equations and parameters. Needs no data."""
     chosen = _choose(spec, route, candidate)
@@ -65,6 +67,7 @@ def show(spec: Spec | Model, *, route: str | None = None, candidate: Candidate =
     return Description(Equations(outline_of(chosen.model)), chosen.choice, chosen.warnings)
 
 
+@checking
 def compile_code(
     spec: Spec | Model, *, out: Folder = None, route: str | None = None, candidate: Candidate = None
 ) -> Written:
@@ -84,6 +87,7 @@ def compile_code(
     return Written(MappingProxyType(files), store(files, out), choice, warnings)
 
 
+@checking
 def export(
     spec: Spec | Model,
     to: str,
@@ -119,8 +123,9 @@ def _load(
     spec: Spec, route: str | None, data: Data | None = None, need_dv: bool | None = None
 ) -> tuple[Space, tuple[Diagnostic, ...], Study | None]:
     """The data are read only if `need_dv` is given. What cannot be fitted may still be written."""
-    loaded = load(spec, data, route=route, read_data=need_dv is not None, need_dv=bool(need_dv))
-    return loaded.space, tuple(d for d in raise_errors(loaded.diagnostics) if d.code != "unsupported"), loaded.study
+    checked = read_spec(spec, data, route=route)
+    checked = checked if need_dv is None else read_data(checked, need_dv=need_dv, required=False)
+    return checked.space, tuple(d for d in checked.warnings() if d.code != "unsupported"), checked.study
 
 
 def _choose(
@@ -128,14 +133,12 @@ def _choose(
 ) -> _Chosen:
     if isinstance(spec, Model):
         if route is not None or candidate is not None:
-            raise TypeError("a Model takes neither a route nor a candidate")
+            refuse("bad-argument", "a Model takes neither a route nor a candidate", None)
         if data is None:
             return _Chosen(spec)
         from mflc.runtime.data.dataset import read_study
 
-        study = read_study(
-            Path(data) if isinstance(data, str | os.PathLike) else data, spec.data, need_dv=bool(need_dv)
-        )
+        study = read_study(dataset_of(data), spec.data, need_dv=bool(need_dv))
         return _Chosen(spec, None, study.warnings, study)
     space, warnings, read = _load(spec, route, data, need_dv)
     number = 0 if candidate is None else _number(space, candidate)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from mflc.api.arguments import checking
 from mflc.api.loading import Data, Spec
-from mflc.api.resampling import _session
+from mflc.api.refitting import refitting
+from mflc.api.session import Resources
 from mflc.compiler.families import BASELINE
 from mflc.grammar.arguments import refuse
 from mflc.results.evidence import SEED
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 PARTICLES, GENERATIONS, FEWEST, MOST = 10, 8, 5, 1000
 
 
+@checking
 def identify(
     source: Spec | Fit | Run,
     data: Data | None = None,
@@ -38,11 +41,10 @@ def identify(
     from mflc.runtime.identifiability.analysis import analyse
 
     check_level(level)
-    if not (FEWEST <= particles <= MOST and 1 <= generations <= MOST and seed >= 0):
-        message = f"the swarm needs {FEWEST} to {MOST:,} particles, 1 to {MOST:,} generations and a seed of 0 or more"
-        refuse("bad-argument", message, None)
-    swarm = {"particles": int(particles), "generations": int(generations), "seed": int(seed)}
-    with _session(Identification, source, data, route, out, workers, scheduler, progress) as session:
+    if not (FEWEST <= particles <= MOST and generations <= MOST):
+        refuse("bad-argument", f"the swarm needs {FEWEST} to {MOST:,} particles and 1 to {MOST:,} generations", None)
+    swarm = {"particles": particles, "generations": generations, "seed": seed}
+    with refitting(Identification, source, data, route, Resources.of(workers, scheduler, progress, out)) as session:
         model = session.fit.estimate.model
         if model.sequential and model.structure.extension.response != BASELINE:
             refuse("unsupported", "a sequential fit is no optimum of one likelihood", None, "fit the response jointly")

@@ -1,13 +1,13 @@
-"""From what a caller passes to a checked space and its study, with every fault in one report."""
+"""From what a caller passes to a checked space and its study. Faults are gathered, to be reported together."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, cast
 
+from mflc.api.arguments import wrong
 from mflc.compiler import strictness, units
 from mflc.compiler.features import settle
 from mflc.compiler.model import Model, Route
@@ -17,7 +17,7 @@ from mflc.compiler.reading.spec import parse_spec, read_space
 from mflc.compiler.space import Space
 from mflc.compiler.statistics import CATEGORICAL
 from mflc.grammar.arguments import one_of, refuse
-from mflc.grammar.diagnostic import Diagnostic, MflError, Span, in_order, raise_errors
+from mflc.grammar.diagnostic import Diagnostic, MflError, in_order, raise_errors
 from mflc.grammar.formula import Name, Text
 from mflc.grammar.sources import Parsed, Source, read_source
 from mflc.grammar.statements import FAMILIES, FEATURES, ROUTES, STRUCTURAL, bind
@@ -39,17 +39,40 @@ _DATA_RULES = frozenset(("DATA", "READ", "COLUMN", "DERIVE", "FILTER", "BLQ", "I
 
 
 @dataclass(frozen=True)
-class Loaded:
+class Request:
+    """A spec, and what overrides its statements."""
+
+    spec: Source
+    data: Data | None = None
+    route: str | None = None
+    algorithm: str | None = None
+    strategy: str | None = None  # a name, or steps with commas between them
+    start: Source | None = None  # one model, to stand for the start model
+    written: str | None = None  # the spec's text, if mflc wrote it
+
+
+@dataclass(frozen=True)
+class Checked:
     space: Space
     diagnostics: tuple[Diagnostic, ...]
-    includes: Mapping[str, Span | None]
-    data: Path | pd.DataFrame | None = None
+    broken: frozenset[str]  # the keywords of statements that a fault has left out; "" for any
+    data: Path | pd.DataFrame | None
     study: Study | None = None
+
+    def warnings(self) -> tuple[Diagnostic, ...]:
+        """Raises all diagnostics if one is an error."""
+        return raise_errors(self.diagnostics)
+
+
+def dataset_of(data: Data) -> Path | pd.DataFrame:
+    return Path(data) if isinstance(data, str | os.PathLike) else data
 
 
 def source_of(spec: Spec) -> Source:
     if isinstance(spec, Source):
         return spec
+    if not isinstance(spec, str | os.PathLike):
+        wrong("a spec", "MFL text or a pathlib.Path", spec)
     if not isinstance(spec, str):
         path = Path(spec)
         if path.suffix.lower() in _DATA_ENDINGS:
@@ -62,67 +85,74 @@ def source_of(spec: Spec) -> Source:
     return Source(spec)
 
 
-def load(
+def read_spec(
     spec: Spec,
     data: Data | None = None,
     *,
     route: str | None = None,
     algorithm: str | None = None,
-    read_data: bool = False,
-    need_data: bool = True,
-    need_dv: bool = True,
     fitting: bool = False,
-    start: Spec | None = None,
-    strategy: str | Sequence[str] | None = None,
-) -> Loaded:
-    """Unless `fitting`, what cannot be run is only a warning. `start` is one model, to stand for the start model."""
-    parsed = parse_spec(source_of(spec))
-    if strategy:
-        names = strategy.split(",") if isinstance(strategy, str) else strategy
-        listing = Listing(tuple(Name(name.strip().upper()) for name in names))
-        order = bind(Statement(Name("STRATEGY"), False, (Argument(None, listing),)))
-        parsed = replace(parsed, clauses=(*(c for c in parsed.clauses if c.keyword != "STRATEGY"), order))
-    given = None if start is None else _start_space(start, route or _stated_route(parsed))
-    if given:
-        own = {clause.keyword for clause in parsed.clauses} & {"ROUTE", "BLQ", "ESTIMATION"}
-        lent = tuple(c for c in given.clauses if c.keyword not in (*FEATURES, *_NOT_LENT, *own))
-        parsed, route = replace(parsed, clauses=(*lent, *parsed.clauses)), given.route
-    route = route and one_of(*ROUTES)(Name(route.upper()))
-    algorithm = algorithm and one_of(*ALGORITHMS["STRUCTURE"])(Name(algorithm.upper().replace("-", "_")))
-    space, found = read_space(
-        parsed, cast("Route | None", route), algorithm, given.structures[0].extension if given else None
-    )
-    if given:
-        space = replace(space.starting_from(given.model()), data=space.data or given.data)
+) -> Checked:
+    request = Request(source_of(spec), data, route, algorithm)
+    return check_spec(parse_spec(request.spec), request, fitting=fitting)
+
+
+def check_spec(parsed: Parsed, request: Request, *, fitting: bool = False) -> Checked:
+    """Unless `fitting`, what cannot be run is only a warning."""
+    space, found = _space_of(parsed, request)
     found += _strictness_faults(space)
     # A fault found so far may have left a statement out, as an unreadable one does.
     broken = {*parsed.broken, *(("",) if any(d.severity == "error" for d in found) else ())}
     broken.update("PARAMETER" for d in found if d.code in ("cycle", "too-large"))
     if "" in broken and any(c.keyword == "DEFINE" for c in space.clauses):
         broken.add("DEFINE")  # a faulty form is left out, though statements name it
-    dataset = space.data if data is None else Path(data) if isinstance(data, str | os.PathLike) else data
-    whole = fitting or route or dataset is not None or any(c.keyword == "ROUTE" for c in space.clauses)
+    data = space.data if request.data is None else dataset_of(request.data)
+    whole = fitting or request.route or data is not None or any(c.keyword == "ROUTE" for c in space.clauses)
     found += [d if whole or d.code != MISMATCH else replace(d, severity="warning") for d in check_space(space, broken)]
     found += [d if fitting else replace(d, severity="warning") for d in unsupported(space)]
-
-    study = None
     if fitting and not broken:
         found += _route_faults(space)
-    if read_data and dataset is not None and not broken & _DATA_RULES:
+    return Checked(space, in_order(found), frozenset(broken), data)
+
+
+def read_data(checked: Checked, *, need_dv: bool = True, required: bool = True) -> Checked:
+    """With its study, unless a statement that reading needs is at fault."""
+    space, found, study = checked.space, list(checked.diagnostics), None
+    if checked.data is not None and not checked.broken & _DATA_RULES:
         from mflc.runtime.data.dataset import read_study
 
         try:
-            study = read_study(dataset, space.shared.data, need_dv=need_dv)
-            found += [*study.warnings, *check_columns(space, study.columns, broken)]
+            study = read_study(checked.data, space.shared.data, need_dv=need_dv)
+            found += [*study.warnings, *check_columns(space, study.columns, checked.broken)]
             space = with_columns(space, study, found)
         except MflError as error:
             found += error.diagnostics
-    elif fitting and need_data and dataset is None and "DATA" not in broken:
+    elif required and checked.data is None and "DATA" not in checked.broken:
         found.append(Diagnostic("no-data", "there is no dataset", None, 'add DATA("file.csv"), or pass --data'))
-    return Loaded(space, in_order(found), parsed.includes, dataset, study)
+    return replace(checked, space=space, diagnostics=in_order(found), study=study)
 
 
-def not_one_model(space: Space) -> None:
+def _space_of(parsed: Parsed, request: Request) -> tuple[Space, list[Diagnostic]]:
+    if request.strategy:
+        listing = Listing(tuple(Name(name.strip().upper()) for name in request.strategy.split(",")))
+        order = bind(Statement(Name("STRATEGY"), False, (Argument(None, listing),)))
+        parsed = replace(parsed, clauses=(*(c for c in parsed.clauses if c.keyword != "STRATEGY"), order))
+    algorithm = request.algorithm and one_of(*ALGORITHMS)(Name(request.algorithm.upper().replace("-", "_")))
+    route = request.route and one_of(*ROUTES)(Name(request.route.upper()))
+    if request.start is None:
+        return read_space(parsed, cast("Route | None", route), algorithm)
+    stated = next((clause.values[0] for clause in parsed.clauses if clause.keyword == "ROUTE"), None)
+    start = read_spec(request.start, route=route or stated, fitting=True)
+    start.warnings()
+    model = only_model(start.space)
+    own = {clause.keyword for clause in parsed.clauses} & {"ROUTE", "BLQ", "ESTIMATION"}
+    lent = tuple(c for c in start.space.clauses if c.keyword not in (*FEATURES, *_NOT_LENT, *own))
+    parsed = replace(parsed, clauses=(*lent, *parsed.clauses))
+    space, found = read_space(parsed, start.space.route, algorithm, start.space.structures[0].extension)
+    return replace(space.starting_from(model), data=space.data or start.space.data), found
+
+
+def only_model(space: Space) -> Model:
     """Refuses a space that leaves something open."""
     if space.steps:
         categories = [f.category for f in space.features if f.category in (*STRUCTURAL, *FAMILIES)]
@@ -131,17 +161,7 @@ def not_one_model(space: Space) -> None:
         what = f"describes {len(space)}" if len(space) > 1 else f"leaves {' and '.join(space.steps)} open"
         hint = "state one option in each category, without ?, or search them with mflc run"
         refuse("not-one-model", f"this takes one model, and the spec {what}", span, hint)
-
-
-def _stated_route(parsed: Parsed) -> str | None:
-    return next((clause.values[0] for clause in parsed.clauses if clause.keyword == "ROUTE"), None)
-
-
-def _start_space(start: Spec, route: str | None) -> Space:
-    loaded = load(start, route=route, fitting=True, need_data=False)
-    raise_errors(loaded.diagnostics)
-    not_one_model(loaded.space)
-    return loaded.space
+    return space.model()
 
 
 def _strictness_faults(space: Space) -> list[Diagnostic]:
@@ -208,20 +228,3 @@ def _route_faults(space: Space) -> tuple[Diagnostic, ...]:
     except MflError as error:
         return error.diagnostics
     return ()
-
-
-def against_data(
-    models: list[Model], study: Study, *, scoring: bool = True
-) -> tuple[list[Diagnostic], dict[Model, MflError]]:
-    """The warnings, and the models that do not suit the data. Raises if none does."""
-    from mflc.runtime.fitting.binding import check_model
-
-    found = {model: check_model(model, study, scoring=scoring) for model in models}
-    unfit = {model: MflError(ds) for model, ds in found.items() if any(d.severity == "error" for d in ds)}
-    everything = list(in_order(d for ds in found.values() for d in ds))
-    if len(unfit) == len(found):
-        raise_errors(everything)
-    note = "some candidates cannot be fitted: "
-    return [
-        replace(d, message=note + d.message, severity="warning") if d.severity == "error" else d for d in everything
-    ], unfit

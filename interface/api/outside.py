@@ -1,4 +1,4 @@
-"""The contract with an outside estimator: what it is given, what it returns, and how that is checked."""
+"""A search with an outside estimator: what that is given, what it returns, and how that is checked."""
 
 from __future__ import annotations
 
@@ -8,13 +8,17 @@ from math import exp, isfinite
 from typing import TYPE_CHECKING, TypeAlias
 
 from mflc.compiler.catalogue import held_thetas
+from mflc.api.arguments import checking
+from mflc.api.loading import Spec, read_spec
 from mflc.compiler.model import Model, Setting
+from mflc.compiler.options import ALGORITHMS
 from mflc.compiler.statistics import has_parameter, random_class, statistics_of, variance_names
 from mflc.grammar.arguments import refuse
+from mflc.results.fits import Fit, Run
 
 if TYPE_CHECKING:
-    from mflc.results.fits import Fit
     from mflc.runtime.fitting.result import Estimate
+    from mflc.runtime.search import Progress, Proposal
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +40,52 @@ def population_parameters(model: Model) -> tuple[str, ...]:
     return (*statistics_of(model, {}).thetas, *variance_names(model))
 
 
-def as_estimate(model: Model, found: Estimates) -> Estimate:
+@checking
+def search(
+    spec: Spec,
+    estimator: Estimator,
+    *,
+    route: str | None = None,
+    algorithm: str | None = None,
+    workers: int = 1,
+    progress: Progress | None = None,
+) -> Run:
+    """Search as `run` does, with your own estimator. It has the data; mflc reads none.
+
+    `estimator(model, parents)` returns `Estimates`, on a worker thread. If it raises, that candidate has failed.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    from mflc.api.pipeline import ranked
+    from mflc.runtime import search as interpreter
+    from mflc.runtime.ranking import mixed_bic
+    from mflc.runtime.steps.strategy import develop
+
+    checked = read_spec(spec, route=route, algorithm=algorithm, fitting=True)
+    warnings = checked.warnings()
+    for step, options in checked.space.searches:
+        if options.algorithm and ALGORITHMS[step][options.algorithm].needs_data:
+            refuse("unsupported", f"{options.algorithm} in SEARCH({step}) needs mflc's own estimator", None)
+    for feature in (f for f in checked.space.features if f.category == "COVARIATE" and f.arguments[1][0] == "@"):
+        refuse("unsupported", f"without data, {feature.arguments[1]} needs a LET", feature.place(1))
+
+    def adapted(proposal: Proposal) -> Estimate:
+        model, parents = proposal.model, proposal.parents
+        try:
+            return _as_estimate(model, estimator(model, tuple(Fit(p, mixed_bic(p)) for p in parents)))
+        except Exception as error:  # the search goes on and lists the cause
+            return replace(interpreter.failed(model, error, 0, 0), failure=f"{type(error).__name__}: {error}")
+
+    progress = progress or interpreter.Progress()
+    pool = ThreadPoolExecutor(workers, "mflc")
+    try:
+        routine = develop(checked.space, None, progress)
+        return ranked(interpreter.interpret(routine, lambda p: pool.submit(adapted, p), progress), warnings, None)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _as_estimate(model: Model, found: Estimates) -> Estimate:
     """The BIC counts parameters, so an answer that lacks one, or has one too many, is refused."""
     from mflc.runtime.fitting.result import Estimate
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mflc.api.arguments import checking, names_in, wrong
 from mflc.folders.folder import REPORT, Folder
 from mflc.grammar.diagnostic import Diagnostic, MflError
-from mflc.results.evidence import REPLICATES, SEED, names_in
+from mflc.results.evidence import REPLICATES, SEED
 from mflc.results.fits import Fit, Run
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 MAX_SAMPLES = 10_000
 
 
+@checking
 def report(
     source: Run | Fit | str | os.PathLike[str],
     *,
@@ -31,10 +33,12 @@ def report(
 
     Each column of `stratify` gets a VPC of its own. The other options are those of `Fit.vpc`.
     """
-    from mflc.folders.stored import open_folder
+    from mflc.folders.reading import open_folder
     from mflc.reporting.document import Report
     from mflc.reporting.subject import Subject
 
+    if not isinstance(source, Run | Fit | str | os.PathLike):
+        wrong("source", "a run, a fit or a run folder", source)
     result = source if isinstance(source, Run | Fit) else open_folder(Path(source))
     draws = {"replicates": replicates, "seed": seed, "max_samples": max_samples}
     return Report.of(Subject(result, draws, [name.upper() for name in names_in(stratify)]).checked())

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mflc.api.loading import load
+from mflc.api.loading import read_spec
 from mflc.compiler.model import DataRules
 from mflc.compiler.writer import label
 from mflc.grammar.arguments import refuse
@@ -86,10 +86,10 @@ def _study(data: Path | pd.DataFrame, roles: Mapping[str, str], asked: str | Non
 
 
 def _read(data: Path | pd.DataFrame, statements: list[str]) -> Study:
-    loaded = load("\n".join(statements))
-    if faults := [d for d in loaded.diagnostics if d.severity == "error"]:
+    checked = read_spec("\n".join(statements))
+    if faults := [d for d in checked.diagnostics if d.severity == "error"]:
         raise MflError(faults)
-    rules: DataRules = loaded.space.shared.data
+    rules: DataRules = checked.space.shared.data
     try:
         return read_study(data, rules)
     except MflError as error:  # there is no spec yet to put the statement in

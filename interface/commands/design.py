@@ -4,12 +4,21 @@ from typing import Any
 
 import click
 
-from mflc.api import design as designing
+import mflc
+from mflc.api.design import DRAWS, FREE, GENERATIONS, INTEGRATORS, LEVEL, OPTIMISERS
 from mflc.api.loading import Spec
-from mflc.commands.evaluation import numbers_of, regimen_options
-from mflc.commands.shared import PATH, check_scheduler, data_option, seed_option, spec_command, workers_option
+from mflc.commands.regimen import numbers_of, regimen_options
+from mflc.commands.shared import (
+    PATH,
+    data_option,
+    print_json,
+    scheduler_option,
+    seed_option,
+    spec_command,
+    terminal_progress,
+    workers_option,
+)
 from mflc.results.design import Design
-from mflc.results.tables import to_json
 
 _SHOWN = 60
 
@@ -21,7 +30,7 @@ _SHOWN = 60
 @click.option("--times", callback=numbers_of, metavar="LIST", help="The regimen's samples, such as 0.5,1,2:24:2.")
 @click.option("--subjects", type=int, metavar="N", help="In all.")
 @click.option("--limit", type=float, help="A sample predicted below this gives no information. Default: BLQ's.")
-@click.option("--optimise", "--optimize", metavar="WHAT", help=f"Any of {','.join(designing.FREE)}.")
+@click.option("--optimise", "--optimize", metavar="WHAT", help=f"Any of {','.join(FREE)}.")
 @click.option("--window", callback=numbers_of, metavar="FIRST,LAST", help="Of the times. Default: the design's span.")
 @click.option("--gap", type=float, metavar="TIME", help="The least time between samples.")
 @click.option("--allowed-times", callback=numbers_of, metavar="LIST", help="The times to choose from.")
@@ -29,30 +38,26 @@ _SHOWN = 60
 @click.option("--allowed-doses", callback=numbers_of, metavar="LIST", help="The doses to choose from.")
 @click.option("--dose-column", metavar="COLUMN", help="Holds the dose. Default: AMT, or without a drug DOSE.")
 @click.option("--fewest", type=int, metavar="N", help="Subjects in a group, and samples on a row. Default: 1.")
-@click.option("--optimiser", type=click.Choice(designing.OPTIMISERS, case_sensitive=False), help="Default: PSO.")
+@click.option("--optimiser", type=click.Choice(OPTIMISERS, case_sensitive=False), help="Default: PSO.")
 @click.option("--population", type=int, metavar="N", help="The optimiser's. Default: 40, GA 50, DE 80.")
-@click.option("--generations", type=int, metavar="N", help=f"Default: {designing.GENERATIONS}.")
-@click.option("--integrator", type=click.Choice(designing.INTEGRATORS), help="For counts. Default: by the etas.")
-@click.option(
-    "--level", type=int, metavar="N", help=f"Of its grid in a search. Default: from {designing.LEVEL}, as needed."
-)
-@click.option("--draws", type=int, metavar="N", help=f"Simulated subjects, for counts. Default: {designing.DRAWS}.")
+@click.option("--generations", type=int, metavar="N", help=f"Default: {GENERATIONS}.")
+@click.option("--integrator", type=click.Choice(INTEGRATORS), help="For counts. Default: by the etas.")
+@click.option("--level", type=int, metavar="N", help=f"Of its grid in a search. Default: from {LEVEL}, as needed.")
+@click.option("--draws", type=int, metavar="N", help=f"Simulated subjects, for counts. Default: {DRAWS}.")
 @seed_option
 @click.option("--out", type=PATH, metavar="DIR", help="Keep the result here. Repeating the command resumes.")
 @workers_option
-@click.option("--scheduler", metavar="ADDRESS", help="Work on the workers of this Dask scheduler.")
+@scheduler_option
 def design(spec: Spec, as_json: bool, **options: Any) -> None:
     """Predict a design's standard errors, or find D-efficient times, doses and allocation."""
-    from mflc.commands.progress import TerminalProgress
 
-    check_scheduler(options)
-    with TerminalProgress("Searching") as progress:
-        result = designing.design(spec, progress=progress, **{k: x for k, x in options.items() if x is not None})
+    with terminal_progress("Searching") as progress:
+        result = mflc.design(spec, progress=progress, **options)
     progress.warn_all(result.warnings)
     if result.path:
         progress.note(f"Saved as {result.path}")
     if as_json:
-        click.echo(to_json(result.to_dict()), nl=False)
+        print_json(result.to_dict())
     else:
         _show(result)
 

@@ -1,8 +1,8 @@
 """Tables for the terminal. Nothing is read as markup, so a user's text stays text."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -68,6 +68,18 @@ def show_table(title: str, table: "pd.DataFrame", form: str = ".4g") -> None:
     rows = ([format(x, form) if isinstance(x, float) else str(x) for x in row] for row in table.itertuples(index=False))
     console().print(title, style="bold")
     console().print(_table(list(table.columns), rows, numeric))
+
+
+def show_rows(title: str, rows: Sequence[Mapping[str, Any]], columns: Mapping[str, tuple[str, str]]) -> None:
+    """`columns` gives each key's heading and format."""
+
+    def cell(value: object, form: str) -> str:
+        return "yes" * value if isinstance(value, bool) else "" if value is None else format(value, form)
+
+    cells = ([cell(row[key], form) for key, (_, form) in columns.items()] for row in rows)
+    numeric = [k for k, (_, form) in enumerate(columns.values()) if form]
+    console().print(title, style="bold")
+    console().print(_table([heading for heading, _ in columns.values()], cells, numeric), "")
 
 
 def _percent(share: float | None, digits: int) -> str:

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from mflc.api import pipeline as running
-from mflc.api import simulation as simulating
+import mflc
 from mflc.api.loading import Spec
-from mflc.commands.shared import PATH, data_option, report_all, seed_option, spec_command
+from mflc.api.origins import SUBJECTS
+from mflc.commands.regimen import numbers_of, regimen_options
+from mflc.commands.shared import (
+    PATH,
+    data_option,
+    level_option,
+    print_diagnostics,
+    print_json,
+    seed_option,
+    spec_command,
+)
 from mflc.folders.files import store
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, MflError, in_order
 from mflc.results.evidence import MAX_SAMPLES, REPLICATES
 from mflc.results.fits import Fit
-from mflc.results.tables import diagnostics_json, table_csv, table_rows, to_json
+from mflc.results.tables import diagnostics_json, table_csv, table_records
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,55 +43,14 @@ _OPTIONS = {
     "blq": _VPC,
     "npc": ("stratify", "level", *_DRAWN),
 }
-_MOST_TIMES = 100_000
 
 
-def _json(tables: dict[str, pd.DataFrame], warnings: tuple[Diagnostic, ...]) -> str:
-    rows = {name: [dict(zip(t.columns, row, strict=True)) for row in table_rows(t)] for name, t in tables.items()}
-    return to_json(rows | {"warnings": diagnostics_json(warnings)})
-
-
-def numbers_of(_: click.Context, __: click.Parameter, text: str | None) -> list[float] | None:
-    numbers: list[float] = []
-    try:
-        for item in text.split(",") if text is not None else ():
-            first, last, step = map(float, item.split(":") if ":" in item else (item, item, "1"))
-            if not (step > 0 and 0 <= (last - first) / step < _MOST_TIMES - len(numbers)):
-                raise ValueError(item)
-            numbers += (round(first + k * step, 10) for k in range(int((last - first) / step + 1e-9) + 1))
-    except ValueError:
-        message = f"takes up to {_MOST_TIMES:,} numbers, singly or as FIRST:LAST:STEP, such as 0.5,1,2:24:2"
-        raise click.BadParameter(message) from None
-    return None if text is None else numbers
+def _print_json(tables: dict[str, pd.DataFrame], warnings: tuple[Diagnostic, ...]) -> None:
+    print_json({name: table_records(t) for name, t in tables.items()} | {"warnings": diagnostics_json(warnings)})
 
 
 def _bins(context: click.Context, option: click.Parameter, text: str | None) -> int | list[float] | None:
     return int(text) if text and text.isdecimal() and len(text) < 9 else numbers_of(context, option, text)
-
-
-def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    pairs = {name.strip().upper(): value.strip() for name, _, value in (pair.partition("=") for pair in given)}
-    if not all(pairs.values()) or len(pairs) < len(given):
-        raise click.BadParameter("takes NAME=VALUE, once for each name")
-    return pairs
-
-
-def regimen_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = (
-        click.option("--dose", type=float, help="A new regimen's dose, in the unit of AMT."),
-        click.option("--per", metavar="COLUMN", help="The dose is for each unit of this column, such as WT."),
-        click.option("--interval", type=float, help="The time between doses."),
-        click.option("--doses", type=int, metavar="N", help="Their number. Default: enough to cover --times."),
-        click.option("--steady-state", is_flag=True, help="The first dose is at steady state."),
-        click.option("--infusion", type=float, metavar="TIME", help="Infuse each dose over this time."),
-        click.option("--cmt", type=click.IntRange(min=1), metavar="N", help="The input, such as 1 oral and 2 IV."),
-        click.option(
-            "--covariate", "covariates", callback=_pairs, multiple=True, metavar="NAME=VALUE", help="For all."
-        ),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
 
 
 @spec_command
@@ -91,7 +58,7 @@ def regimen_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--design", type=PATH, metavar="FILE", help="A dataset of doses and sampling times to simulate.")
 @regimen_options
 @click.option("--times", callback=numbers_of, metavar="LIST", help="Such as 0.5,1,2:24:2. Default: the last interval.")
-@click.option("--subjects", type=int, metavar="N", help=f"On the regimen. Default: {simulating.SUBJECTS}.")
+@click.option("--subjects", type=int, metavar="N", help=f"On the regimen. Default: {SUBJECTS}.")
 @click.option("--replicates", type=click.IntRange(min=1), metavar="N", help="Of the whole design. Default: 1.")
 @seed_option
 @click.option("--every-interval", is_flag=True, help="The exposure in each dosing interval, not only the last.")
@@ -99,7 +66,7 @@ def regimen_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--out", type=PATH, metavar="DIR", help="Write all four tables here. No file in it is replaced.")
 def simulate(spec: Spec, as_json: bool, table: str | None, out: Path | None, **options: Any) -> None:
     """Simulate a spec with values, or a run folder: samples, AUC, Cmax and trough."""
-    result = simulating.simulate(spec, **{name: value for name, value in options.items() if value is not None})
+    result = mflc.simulate(spec, **options)
     tables, warnings = {}, result.warnings
     for name in _SIMULATED if out or (as_json and not table) else [table or "samples"]:
         try:
@@ -108,12 +75,12 @@ def simulate(spec: Spec, as_json: bool, table: str | None, out: Path | None, **o
             if name == table:
                 raise
             warnings = in_order((*warnings, *(replace(d, severity="warning") for d in error.diagnostics)))
-    report_all(warnings)
+    print_diagnostics(warnings)
     if out:
         store({f"{name}.csv": table_csv(rows) for name, rows in tables.items()}, out)
         click.echo(f"Saved in {out}", err=True)
     if as_json:
-        click.echo(_json({table: tables[table]} if table else tables, warnings), nl=False)
+        _print_json({table: tables[table]} if table else tables, warnings)
     elif table or not out:
         click.echo(table_csv(tables[table or "samples"]), nl=False)
     elif "summary" in tables:
@@ -126,7 +93,7 @@ def simulate(spec: Spec, as_json: bool, table: str | None, out: Path | None, **o
 @data_option
 @click.option("--table", type=click.Choice(tuple(_OPTIONS)), default="parameters", show_default=True)
 @click.option("--method", type=click.Choice(("sandwich", "hessian")), help="Of standard errors. Default: sandwich.")
-@click.option("--level", type=float, help="Of the intervals. Default: 0.95.")
+@level_option
 @click.option("--against", type=click.Choice(("TIME", "TAD"), case_sensitive=False), help="Default: TIME.")
 @click.option("--corrected", is_flag=True, default=None, help="Correct the VPC by the population prediction.")
 @click.option("--stratify", metavar="COLUMNS", help="With commas between them.")
@@ -154,17 +121,20 @@ def diagnose(spec: Spec, as_json: bool, table: str, data: Path | None, route: st
     warnings += rows.attrs.get("warnings", ())
     if table in ("parameters", "correlations") and (shortfall := fit.uncertainty.shortfall):
         warnings += (Diagnostic("no-errors", shortfall, severity="warning"),)
-    report_all(warnings)
-    click.echo(_json({table: rows}, warnings) if as_json else table_csv(rows), nl=False)
+    print_diagnostics(warnings)
+    if as_json:
+        _print_json({table: rows}, warnings)
+    else:
+        click.echo(table_csv(rows), nl=False)
 
 
 def _fit_of(spec: Spec, data: Path | None, route: str | None) -> tuple[Fit, tuple[Diagnostic, ...]]:
     if isinstance(spec, Path) and spec.is_dir():
         if data or route:
             raise click.UsageError("A run folder has its own data and route.")
-        stored = running.open_run(spec)
+        stored = mflc.load(spec)
         return stored.final, stored.warnings
-    fit = running.fit(spec, data, route=route, evaluate=True)
+    fit = mflc.fit(spec, data, route=route, evaluate=True)
     for guess in (d for d in fit.warnings if d.code == "value-guessed"):
         hint = "fit it with mflc fit --out DIR, and diagnose DIR"
         refuse("value-missing", guess.message.partition(", so")[0], None, hint)

@@ -7,9 +7,15 @@ from typing import Any
 
 import click
 
-from mflc.api import export as products
+import mflc
+from mflc.api.export import TARGETS
 from mflc.api.loading import Spec
-from mflc.commands.shared import PATH, data_option, report_all, spec_command
+from mflc.commands.shared import (
+    PATH,
+    data_option,
+    print_diagnostics,
+    spec_command,
+)
 from mflc.folders.files import store
 from mflc.results.descriptions import Description, Written
 from mflc.results.tables import to_json
@@ -25,7 +31,7 @@ def _command(function: Callable[..., tuple[Description | Written, str]]) -> clic
     @wraps(function)
     def command(spec: Spec, as_json: bool, **options: Any) -> None:
         result, printed = function(spec, **options)
-        report_all(result.warnings)
+        print_diagnostics(result.warnings)
         if result.choice:
             click.echo(result.choice + " --candidate picks another." * result.choice.startswith("The base"), err=True)
         click.echo((to_json(result.to_dict()) if as_json else printed).rstrip("\n"))
@@ -42,7 +48,7 @@ def _listed(written: Written) -> tuple[Written, str]:
 @click.option("--out", type=PATH, metavar="DIR", help="Also write model.txt, model.tex and model.svg here.")
 def show(spec: Spec, form: str, out: Path | None, **options: Any) -> tuple[Description, str]:
     """Print one model's equations and parameters, or its diagram."""
-    shown = products.show(spec, **options)
+    shown = mflc.show(spec, **options)
     if out:
         store({"model.txt": f"{shown}\n", "model.tex": shown.latex, "model.svg": shown.svg}, out)
     return shown, str(shown) if form == "text" else getattr(shown, form)
@@ -52,13 +58,13 @@ def show(spec: Spec, form: str, out: Path | None, **options: Any) -> tuple[Descr
 @_out
 def compile(spec: Spec, **options: Any) -> tuple[Written, str]:
     """Write a candidate as C and as CasADi functions. --candidate all writes each."""
-    return _listed(products.compile_code(spec, **options))
+    return _listed(mflc.compile_code(spec, **options))
 
 
 @_command
-@click.option("--to", type=click.Choice(products.TARGETS, case_sensitive=False), required=True)
+@click.option("--to", type=click.Choice(TARGETS, case_sensitive=False), required=True)
 @data_option
 @_out
 def export(spec: Spec, **options: Any) -> tuple[Written, str]:
     """Write a model and its dataset for another tool."""
-    return _listed(products.export(spec, **options))
+    return _listed(mflc.export(spec, **options))

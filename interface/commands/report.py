@@ -7,18 +7,24 @@ from typing import Any
 
 import click
 
-from mflc.api import pipeline as running
-from mflc.api import report as reports
-from mflc.commands.shared import PATH, json_option, main, refused, report_all
+import mflc
+from mflc.api.report import MAX_SAMPLES
+from mflc.commands.shared import (
+    PATH,
+    Command,
+    json_option,
+    print_diagnostics,
+    print_json,
+)
 from mflc.folders.folder import REPORT, Folder, locked, read_manifest
 from mflc.grammar.diagnostic import MflError
 from mflc.results.evidence import REPLICATES, SEED
-from mflc.results.tables import diagnostics_json, to_json
+from mflc.results.tables import diagnostics_json
 
 _FORMS = click.Choice(("svg", "png", "pdf", "json"), case_sensitive=False)
 
 
-@main.command()
+@click.command(cls=Command)
 @click.argument("path", metavar="DIR", type=PATH)
 @click.option("--out", type=PATH, metavar="FILE", help=f"A new file for the page. Default: DIR/{REPORT}.")
 @click.option("--files", type=PATH, metavar="FOLDER", help="Write each plot and table here, and not the page.")
@@ -26,9 +32,7 @@ _FORMS = click.Choice(("svg", "png", "pdf", "json"), case_sensitive=False)
 @click.option("--stratify", default="", metavar="COLUMNS", help="A VPC by each of these, with commas between them.")
 @click.option("--replicates", type=int, default=REPLICATES, metavar="N", help=f"Default: {REPLICATES}.")
 @click.option("--seed", type=int, default=SEED, metavar="N", help=f"Default: {SEED}.")
-@click.option(
-    "--max-samples", type=int, default=reports.MAX_SAMPLES, metavar="N", show_default=True, help="To simulate."
-)
+@click.option("--max-samples", type=int, default=MAX_SAMPLES, metavar="N", show_default=True, help="To simulate.")
 @json_option
 def report(
     path: Path, out: Path | None, files: Path | None, forms: tuple[str, ...], as_json: bool, **options: Any
@@ -36,20 +40,17 @@ def report(
     """Write the report of a run folder, finished or not. No file of yours is replaced."""
     if forms and not files:
         raise click.UsageError("--format goes with --files.")
-    try:
-        with ExitStack() as stack:
-            folder = None if out or files or not read_manifest(path) else _claimed(path, stack)
-            made = reports.report(running.open_run(path), **options)
-            if folder:
-                folder.publish({REPORT: made.html.encode()})
-        page = made.save(out) if out else folder and path / REPORT
-        written = made.save_files(files, forms or ("svg",)) if files else []
-    except MflError as error:
-        refused(error, as_json)
-    report_all(made.warnings)
+    with ExitStack() as stack:
+        folder = None if out or files or not read_manifest(path) else _claimed(path, stack)
+        made = mflc.report(path, **options)
+        if folder:
+            folder.publish({REPORT: made.html.encode()})
+    page = made.save(out) if out else folder and path / REPORT
+    written = made.save_files(files, forms or ("svg",)) if files else []
+    print_diagnostics(made.warnings)
     if as_json:
         found = {"ok": True, "report": page and str(page), "files": list(map(str, written))}
-        click.echo(to_json(found | {"warnings": diagnostics_json(made.warnings)}), nl=False)
+        print_json(found | {"warnings": diagnostics_json(made.warnings)})
     else:
         names = [str(page)] * bool(page) + [f"{len(written)} files in {files}"] * bool(files)
         click.echo(f"Wrote {' and '.join(names)}", err=True)

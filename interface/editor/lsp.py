@@ -11,7 +11,8 @@ from pygls.uris import to_fs_path
 from pygls.workspace import TextDocument
 
 from mflc.api import specs as api
-from mflc.api.loading import load
+from mflc.api.loading import Request, check_spec
+from mflc.compiler.reading.spec import parse_spec
 from mflc.editor import assistance
 from mflc.grammar.diagnostic import Diagnostic, MflError, Span
 from mflc.grammar.sources import Source
@@ -45,14 +46,15 @@ def _range(document: TextDocument, lines: list[str], span: Span | None) -> types
 def _diagnostics(source: Source) -> list[Diagnostic]:
     """A fault in an included file is shown at the INCLUDE that leads to it."""
     try:
-        loaded = load(source)
+        parsed = parse_spec(source)
+        checked = check_spec(parsed, Request(source))
     except MflError as error:
         return list(error.diagnostics)
     return [
-        replace(d, message=f"{d.span.source}:{d.span.line}: {d.message}", span=loaded.includes[d.span.source])
-        if d.span and d.span.source in loaded.includes
+        replace(d, message=f"{d.span.source}:{d.span.line}: {d.message}", span=parsed.includes[d.span.source])
+        if d.span and d.span.source in parsed.includes
         else d
-        for d in loaded.diagnostics
+        for d in checked.diagnostics
     ]
 
 

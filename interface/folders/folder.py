@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
@@ -62,6 +62,10 @@ def locked(path: Path) -> Iterator[Folder]:
         yield folder
     finally:
         lock.release()
+
+
+def locked_if_any(path: Path | None) -> AbstractContextManager[Folder | None]:
+    return nullcontext() if path is None else locked(path)
 
 
 @contextmanager

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mflc.api.loading import load, with_columns
+from mflc.api.loading import Request, check_spec, with_columns
 from mflc.compiler.reading.spec import parse_spec
 from mflc.compiler.space import Space
-from mflc.grammar.diagnostic import raise_errors
 from mflc.grammar.sources import Source, read_source
 
 if TYPE_CHECKING:
@@ -37,9 +36,15 @@ class Inputs:
 
         return cls(command, statements(spec), statements(start) if start else None, options, sources)
 
+    @classmethod
+    def of_run(cls, request: Request, space: Space) -> Inputs:
+        options = {"route": space.route, "algorithm": space.algorithm, "strategy": request.strategy}
+        return cls.of("run", request.spec, request.start, **options)
+
     def space(self, study: Study) -> Space:
-        options: dict[str, Any] = {name: self.options.get(name) for name in ("route", "algorithm", "strategy")}
+        route, algorithm, strategy = map(self.options.get, ("route", "algorithm", "strategy"))
         start = None if self.start is None else Source(self.start)
-        loaded = load(Source(self.spec), start=start, fitting=True, need_data=False, **options)
-        raise_errors(loaded.diagnostics)
-        return with_columns(loaded.space, study, [])
+        request = Request(Source(self.spec), None, route, algorithm, strategy, start)
+        checked = check_spec(parse_spec(request.spec), request, fitting=True)
+        checked.warnings()
+        return with_columns(checked.space, study, [])

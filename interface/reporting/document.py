@@ -12,6 +12,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from mflc.api.arguments import names_in
 from mflc.api.report import failure
 from mflc.compiler.kernels.native import cached_text
 from mflc.folders.files import store
@@ -106,14 +107,13 @@ class Report:
 
     @cached_property
     def html(self) -> str:
-        library = cached_text(f"vega {version('vl-convert-python')}", _library)
         cautions = sum(
             isinstance(b, Text) and b.kind == "warning" and bool(b.title) for s in self.sections for b in s.blocks
         )
         return (
             _templates()
             .get_template("page.html")
-            .render(report=self, library=library, cautions=cautions, version=version("mflc"))
+            .render(report=self, library=_library(), cautions=cautions, version=version("mflc"))
         )
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -121,9 +121,9 @@ class Report:
         store({Path(path).name: self.html}, Path(path).parent)
         return Path(path)
 
-    def save_files(self, folder: str | os.PathLike[str], forms: Sequence[str] = ("svg",)) -> list[Path]:
+    def save_files(self, folder: str | os.PathLike[str], forms: str | Sequence[str] = ("svg",)) -> list[Path]:
         """Each table as CSV, and each plot in these of svg, png, pdf and json. No file is replaced."""
-        if unknown := set(forms) - set(FORMS):
+        if unknown := set(forms := names_in(forms)) - set(FORMS):
             raise ValueError(f"plots are written as {', '.join(FORMS)}, not {min(unknown)}")
         files: dict[str, str | bytes] = {f"{name}.csv": table_csv(table) for name, table in self.tables.items()}
         for name, plot in self.plots.items():
@@ -139,10 +139,19 @@ def _rendered(*blocks: Block) -> dict[Block, str]:
     return {block: _templates().get_template("block.html").render(b=block) for block in blocks}
 
 
-def _library() -> str:
-    import vl_convert
+def prepare() -> None:
+    """Builds ahead of time what every page needs."""
+    _library()
+    _templates().get_template("page.html")
 
-    return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
+
+def _library() -> str:
+    def bundle() -> str:
+        import vl_convert
+
+        return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
+
+    return cached_text(f"vega {version('vl-convert-python')}", bundle)
 
 
 @cache

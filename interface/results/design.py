@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.results.tables import diagnostics_json, finite, page
+from mflc.results.tables import diagnostics_json, page, table_records
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,19 +92,14 @@ class Design:
         return f"{subjects:,} subject{'s' * (subjects > 1)}: {words} ({self.method})"
 
     def to_dict(self) -> dict[str, Any]:
-        def rows(table: pd.DataFrame) -> list[dict[Any, Any]]:
-            return [
-                {k: finite(x) if isinstance(x, float) else x for k, x in r.items()} for r in table.to_dict("records")
-            ]
-
         return {
             "method": self.method,
             "criterion": self.criterion,
             "efficiency": self.efficiency,
             "undetermined": list(self.undetermined),
-            "parameters": rows(self.table),
+            "parameters": table_records(self.table),
             "information": {"names": self.setup.unknowns.names, "matrix": self.precision.matrix.tolist()},
-            "schedule": rows(self.schedule),
+            "schedule": table_records(self.schedule),
             "search": self.search,
             "given": self.given.to_dict() if self.given else None,
             "warnings": diagnostics_json(self.warnings),

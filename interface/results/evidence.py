@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
+from mflc.api.arguments import checking, names_in
 from mflc.grammar.arguments import refuse
 from mflc.results.tables import finite
 
@@ -57,12 +58,14 @@ class Evidence:
 
         return uncertainty_of(*self._fitted)
 
+    @checking
     def parameter_table(self, method: Method | None = None, level: float = 0.95) -> pd.DataFrame:
         """Each estimate with its standard error, RSE, confidence interval and eta shrinkage."""
         from mflc.runtime.evaluation.precision import parameter_table
 
         return parameter_table(self.estimate, self.uncertainty, self.shrinkage, method, level)
 
+    @checking
     def correlations(self, method: Method | None = None) -> pd.DataFrame:
         """Of the estimates."""
         from mflc.runtime.evaluation.precision import correlations
@@ -89,6 +92,7 @@ class Evidence:
 
         return curves(*self._fitted, None if ids is None else names_in(ids))
 
+    @checking
     def residuals(
         self, *, replicates: int = REPLICATES, seed: int = SEED, max_samples: int | None = MAX_SAMPLES
     ) -> pd.DataFrame:
@@ -105,6 +109,7 @@ class Evidence:
             table.attrs["warnings"] = drawn.warnings
         return table
 
+    @checking
     def vpc(
         self,
         *,
@@ -124,6 +129,7 @@ class Evidence:
         drawn = _replicates(*self._fitted, replicates, seed, max_samples)
         return vpc(drawn, against, corrected, names_in(stratify), bins, percentiles, level)
 
+    @checking
     def npc(
         self,
         *,
@@ -138,6 +144,7 @@ class Evidence:
 
         return npc(_replicates(*self._fitted, replicates, seed, max_samples), names_in(stratify), level)
 
+    @checking
     def likelihood(
         self, method: str = "importance", *, precision: float = 0.05, nodes: int | None = None, seed: int = SEED
     ) -> Likelihood:
@@ -161,9 +168,3 @@ class Evidence:
                 "covariance_failure": self.uncertainty.failure,
             }
         return result
-
-
-def names_in(names: object) -> list[str]:
-    """Columns or IDs: one, several, or a text with commas between them."""
-    items = names.split(",") if isinstance(names, str) else names if isinstance(names, Iterable) else [names]
-    return [text for item in items if (text := str(item).strip())]

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
-from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.results.fits import Fit, Run
+from mflc.results.fits import Fit
 from mflc.results.tables import diagnostics_json, finite, frame, page
 
 if TYPE_CHECKING:
@@ -80,19 +78,3 @@ class Finalists:
 
     def _repr_html_(self) -> str:
         return page(self.summary, self.table, self.warnings)
-
-
-def check_finalists(run: Run, count: int, method: str, workers: int | None) -> Finalists:
-    from mflc.api.pipeline import session
-    from mflc.runtime.sampling.likelihood import likelihood, refitted
-
-    if method not in METHODS or count < 1:
-        raise ValueError(f"the method must be one of {', '.join(METHODS)}, and the count at least 1")
-    if run.study is None:
-        refuse("no-data", "a search by an outside estimator has no data", None)
-    if not (fits := tuple(fit for fit in run.ranking if fit.has_evidence)[:count]):
-        refuse("fit-failed", "no candidate could be fitted", None)
-    work = refitted if method == "saem" else partial(likelihood, method=method)
-    with session(run.study, (), None, workers=workers) as (pool, _):
-        futures = [pool.pool.submit(partial(work, fit.estimate)) for fit in fits]
-        return Finalists(fits, tuple(future.result() for future in futures))

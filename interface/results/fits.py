@@ -1,4 +1,4 @@
-"""What the API returns. pandas is loaded only when a table is asked for."""
+"""A fit, and a run of many."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from math import inf, isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from mflc.api.arguments import checking
 from mflc.compiler.candidates import describe
 from mflc.compiler.model import Model
 from mflc.compiler.summary import summary
@@ -35,7 +36,7 @@ _SAME_FIT = 0.01  # in OFV
 
 
 class Kept:
-    """What `bootstrap`, `influence` and `stability` have stored in the folder of a fit or a run."""
+    """What `bootstrap`, `influence`, `stability` and `identify` have stored in the folder of a fit or a run."""
 
     @property
     def resampled(self) -> tuple[Resampled, ...]:
@@ -248,9 +249,10 @@ class Run(Kept):
                 front.append(fit)
         return tuple(front)
 
+    @checking
     def finalists(self, count: int = 5, method: str = "saem", *, workers: int | None = None) -> Finalists:
         """The best models by marginal likelihood: refitted by "saem", or as they are by the other methods."""
-        from mflc.results.finalists import check_finalists
+        from mflc.api.finalists import check_finalists
 
         return check_finalists(self, count, method, workers)
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from mflc.api.arguments import checking
 from mflc.api.loading import Data
 from mflc.compiler.summary import features_of
 from mflc.grammar.arguments import refuse
@@ -114,6 +115,7 @@ class _Drawn(Resampled):
         """A row for each sample, with its status and the reason for it."""
         return self._frame("samples")
 
+    @checking
     def ids(self, sample: int) -> list[str]:
         """The subjects of this sample, counted from 1."""
         from mflc.runtime.evaluation.resampling import Draws
@@ -131,6 +133,7 @@ class Bootstrap(_Drawn):
     def correlations(self) -> pd.DataFrame:
         return self._frame("correlations").set_index("parameter").rename_axis(None)
 
+    @checking
     def predict(self, design: Data | None = None) -> pd.DataFrame:
         """The typical prediction with its interval, at the samples of the study or of the dataset `design`."""
         from mflc.runtime.evaluation import regimen, simulation

@@ -24,6 +24,11 @@ def is_cached(program: str = ESTIMATOR) -> bool:
     return native.is_cached(_key(program))
 
 
+def load() -> None:
+    """Ahead of the first call, so that compiling can overlap other work."""
+    _entry(ESTIMATOR)
+
+
 @cache
 def _entry(program: str) -> Any:
     (address,) = native.load(_key(program), partial(_build, program)).addresses.values()
