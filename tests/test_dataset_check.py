@@ -67,3 +67,11 @@ def test_an_empty_column_is_no_covariate(data):
 def test_a_page_shows_labels_as_text(data):
     data.write_text(ROWS.replace("CONC", "DV").replace("7,x", "7,1").replace(",F,", ",<script>,"))
     assert "&lt;script&gt;" in mflc.check(data=data)._repr_html_()
+
+
+def test_the_rule_between_rows_is_noted_only_where_it_can_matter(csv):
+    data = csv("ID,TIME,AMT,DV,LNDV,DOSE / 1,0,10,.,0,10 / 1,1,.,2,0.69,10 / 1,2,.,1,0,20")
+    assert mflc.check(data=data).data.notes == ()
+    for statement in ("COVARIATE?(CL, DOSE, EXP)", "PARAMETER(CL = 2 * DOSE)"):
+        (note,) = mflc.check(f"ROUTE(IV); {statement}", data).data.notes
+        assert note.startswith("DOSE: between two rows")

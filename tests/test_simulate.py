@@ -72,13 +72,15 @@ def test_an_infusion_is_never_shortened_or_swallowed():
     check(exposure, CMAX=-25 / own["CL"] * np.expm1(-2 * k), TMAX=2)
 
 
-def test_a_bolus_of_a_drug_that_was_only_infused_gets_a_warning():
-    def hints(rate, **options):
+def test_a_drug_that_was_only_infused_gets_no_bolus_unasked():
+    def simulated(rate, **options):
         study = design(3, [1, 4]).assign(RATE=lambda rows: rate * (rows["AMT"] > 0))
-        return [d.hint for d in mflc.simulate(IV + PROP, study, dose=100, subjects=5, **options).warnings]
+        return mflc.simulate(IV + PROP, study, dose=100, subjects=5, times=[1, 4], **options).table["IPRED"].tolist()
 
-    assert hints(50) == ["--infusion 2 gives the study's median duration"]
-    assert hints(50, infusion=1) == hints(0) == []
+    for options in ({}, {"cmt": 1}):
+        with pytest.raises(mflc.MflError, match="--infusion 2 is the study's median"):
+            simulated(50, **options)
+    assert simulated(50, infusion=0) == simulated(0) != simulated(50, infusion=2)
 
 
 def test_a_short_infusion_at_steady_state():

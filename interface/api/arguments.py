@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, NoReturn, ParamSpec, TypeVar
 
 from mflc.grammar.arguments import refuse
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class _Kind(NamedTuple):

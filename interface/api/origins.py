@@ -67,7 +67,7 @@ def new_study(
             hint = "without one, leave out the regimen's other options"
             refuse("regimen", "a new regimen needs its dose", None, hint)
         if design is None and origin.study is None:
-            refuse("no-data", "there are no doses and sampling times", None, "pass --data, --design or --dose")
+            refuse("no-data", "there is nothing to simulate or evaluate", None, "pass --data, --design or --dose")
         return None if design is None else regimen.read_design(design, origin.model.data)
     if design is not None:
         refuse("regimen", "give a regimen by its dose or as a design, not both", None)

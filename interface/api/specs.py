@@ -13,6 +13,7 @@ from mflc.api.suitability import ready_to_search
 from mflc.compiler.reading.checks import unsupported
 from mflc.compiler.reading.spec import parse_spec
 from mflc.compiler.space import Space
+from mflc.compiler.statistics import columns_used
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import MflError, in_order, raise_errors
 from mflc.grammar.tree import Tree
@@ -48,7 +49,8 @@ def check(spec: Spec | None = None, data: Data | None = None, *, route: str | No
     if checked.study:
         from mflc.results.overview import overview
 
-        report = replace(report, data=overview(checked.study, space.shared.data, space.route))
+        used = {*columns_used(space.shared), *(name for feature in space.features for name in feature.arguments)}
+        report = replace(report, data=overview(checked.study, space.shared.data, space.route, used))
     if spec is None or not (report.ok and checked.study and space.route) or any(unsupported(space)):
         return report
     try:

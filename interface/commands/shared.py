@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mflc.compiler.options import ALGORITHMS
 from mflc.grammar.diagnostic import Diagnostic, MflError
-from mflc.grammar.statements import ALGORITHMS, ROUTES
+from mflc.grammar.statements import ROUTES
 from mflc.results.evidence import SEED
 from mflc.results.tables import diagnostics_json, to_json
 
@@ -30,7 +31,9 @@ workers_option = click.option("--workers", type=click.IntRange(min=1), metavar="
 scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Use the workers of this Dask scheduler.")
 level_option = click.option("--level", type=float, help="Of the intervals. Default: 0.95.")
 algorithm_option = click.option(
-    "--algorithm", type=click.Choice(ALGORITHMS, case_sensitive=False), help="Overrides SEARCH(STRUCTURE, ...)."
+    "--algorithm",
+    type=click.Choice(ALGORITHMS["STRUCTURE"], case_sensitive=False),
+    help="Overrides SEARCH(STRUCTURE, ...).",
 )
 
 

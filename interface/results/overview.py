@@ -1,5 +1,7 @@
 """A study in the few figures by which a modeller sees whether it was read as meant."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
@@ -25,7 +27,8 @@ _KINDS = {
 }
 
 
-def overview(study: Study, rules: DataRules, route: str | None) -> DataSummary:
+def overview(study: Study, rules: DataRules, route: str | None, used: Collection[str] = ()) -> DataSummary:
+    """`used` are the columns that the spec names."""
     design, reading = study.design, study.reading
     doses, samples = study.records[design.dosed], study.records[design.scored]
     kinds = {name: doses["delivery"] == kind for kind, name in _KINDS.items()}
@@ -35,6 +38,7 @@ def overview(study: Study, rules: DataRules, route: str | None) -> DataSummary:
     reasons = {"MDV is 1": unscored & hidden, "DV is missing": unscored & ~hidden}
     found = covariate_columns(study, set(reading.roles.values()))
     rule = "previous" if rules.sorted else "next"
+    changing = [name for name in reading.changing if name in used or name not in found.left_out]
     route, reason = (route, "as the spec or --route has it") if route else _route(study)
     return DataSummary(
         source=study.source,
@@ -59,7 +63,7 @@ def overview(study: Study, rules: DataRules, route: str | None) -> DataSummary:
         notes=(
             *_outputs(study),
             *reading.notes,
-            *[f"{', '.join(reading.changing)}: {RULES[rule]}"] * bool(reading.changing),
+            *[f"{', '.join(changing)}: {RULES[rule]}"] * bool(changing),
         ),
     )
 

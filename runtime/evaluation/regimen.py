@@ -31,14 +31,14 @@ class Regimen:
     interval: float | None = None
     doses: int = 1
     steady_state: bool = False  # the first dose has been given at this interval for ever
-    infusion: float | None = None  # its duration
+    infusion: float | None = None  # its duration; 0 asks for a bolus
     per: str | None = None  # the dose is for each unit of this column
     cmt: int | None = None
     times: Sequence[float] | None = None  # of the samples, from the first dose
 
     def __post_init__(self) -> None:
-        for name in ("dose", "interval", "infusion"):
-            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+        for name, value in (("dose", self.dose), ("interval", self.interval), ("infusion", self.infusion or None)):
+            if value is not None and not 0 < value < math.inf:
                 refuse("regimen", f"the {name} must be a positive number", None)
         if not 1 <= self.doses <= 10_000 or self.doses % 1:
             refuse("regimen", "the number of doses must be from 1 to 10,000", None, "steady_state gives the limit")
@@ -73,6 +73,8 @@ def study_of(
     if not model.data.dosed:
         refuse("regimen", "the model has no drug, so it takes no regimen", None, "simulate a design")
     times, cmt = np.repeat(_times(regimen, source), len(model.errors)), _route(regimen, model, source)
+    if source and regimen.infusion is None:
+        _check_bolus(model, source, cmt)
     if not 1 <= count <= MAX_ROWS // (len(times) + 1):
         refuse("regimen", f"with {len(times)} times, there may be 1 to {MAX_ROWS // (len(times) + 1):,} subjects", None)
     derived, needed = _derivation(model, {*columns_used(model), *filter(None, [per])}, given, source)
@@ -110,19 +112,22 @@ def study_of(
     study.records["interval"] = repeat  # it ends the exposure of a single dose too
     message = "the model's bioavailability would shorten this infusion, which is given at a fixed rate"
     doubt = Diagnostic("regimen", message, None, "DOSE(..., duration = 2) in the spec fixes the duration")
-    warnings = () if regimen.infusion or source is None else _unlike_infusions(source, cmt)
     reading = replace(study.reading, doubts={BY_DURATION: doubt})
-    return replace(study, source="<regimen>", warnings=warnings, reading=reading)
+    return replace(study, source="<regimen>", warnings=(), reading=reading)
 
 
-def _unlike_infusions(source: Study, cmt: int) -> tuple[Diagnostic, ...]:
-    """A warning for a bolus into an input that the study only infused."""
-    doses = source.records[source.design.dosed & (source.records["cmt"] == cmt)]
-    if not len(doses) or (doses["delivery"] != Delivery.INFUSION).any():
-        return ()
-    message = "the study's doses were infused, but this regimen has no infusion time, and a bolus peaks higher"
-    hint = f"--infusion {np.median(doses['amount'] / doses['rate']):.3g} gives the study's median duration"
-    return (Diagnostic("bolus-regimen", message, None, hint, "warning"),)
+def _check_bolus(model: Model, source: Study, cmt: int) -> None:
+    """A bolus peaks higher than an infusion, so it is no default for an input that the study only infused."""
+    inputs = [entry for entry in system_of(model).inputs if entry.cmt in (None, cmt)]
+    doses = source.records[source.design.dosed]
+    doses = doses[doses["cmt"] == cmt] if any(entry.cmt for entry in inputs) else doses
+    timed = doses[doses["delivery"] == Delivery.INFUSION]
+    infused = len(doses) and np.isin(doses["delivery"], (Delivery.INFUSION, Delivery.CONSTANT_INFUSION)).all()
+    if infused and not all(entry.duration or entry.rate for entry in inputs):
+        hint = "--infusion 0 gives a bolus"
+        if len(timed):
+            hint = f"--infusion {np.median(timed['amount'] / timed['rate']):.3g} is the study's median, and {hint}"
+        refuse("regimen", "the study's doses were infused, so the regimen needs an infusion time", None, hint)
 
 
 def _times(regimen: Regimen, source: Study | None) -> Floats:
