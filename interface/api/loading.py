@@ -137,9 +137,8 @@ def _space_of(parsed: Parsed, request: Request) -> tuple[Space, list[Diagnostic]
         listing = Listing(tuple(Name(name.strip().upper()) for name in request.strategy.split(",")))
         order = bind(Statement(Name("STRATEGY"), False, (Argument(None, listing),)))
         parsed = replace(parsed, clauses=(*(c for c in parsed.clauses if c.keyword != "STRATEGY"), order))
-    algorithm = request.algorithm and one_of(*ALGORITHMS["STRUCTURE"])(
-        Name(request.algorithm.upper().replace("-", "_"))
-    )
+    named = request.algorithm and Name(request.algorithm.upper().replace("-", "_"))
+    algorithm = one_of(*ALGORITHMS["STRUCTURE"])(named) if named else None
     route = request.route and one_of(*ROUTES)(Name(request.route.upper()))
     if request.start is None:
         return read_space(parsed, cast("Route | None", route), algorithm)

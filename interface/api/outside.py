@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from math import exp, isfinite
 from typing import TYPE_CHECKING, TypeAlias
 
-from mflc.compiler.catalogue import held_thetas
 from mflc.api.arguments import checking
 from mflc.api.loading import Spec, read_spec
+from mflc.compiler.catalogue import held_thetas
 from mflc.compiler.model import Model, Setting
 from mflc.compiler.options import ALGORITHMS
 from mflc.compiler.statistics import has_parameter, random_class, statistics_of, variance_names
