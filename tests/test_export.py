@@ -281,3 +281,9 @@ def test_a_model_with_all_its_values_needs_no_data(target):
     written = mflc.export(valued("ABSORPTION(ZO); IIV(CL, EXP); INIT(IIV_CL, 0.1); ALLOMETRY(WT)"), target)
     assert "data.csv" not in written.files
     assert "CMT 1, RATE -2" in written.warnings[-1].message
+
+
+@pytest.mark.parametrize("target", ["nonmem", "nlmixr2", "mrgsolve"])
+def test_a_variance_like_that_of_a_count_is_exported_as_a_formula(target):
+    spec = "ROUTE(IV); IIV(NONE); INIT(POP_CL, 1); INIT(POP_VC, 9); THETA(SPREAD, 2); ERROR(variance = F * SPREAD)"
+    assert re.search(r"(?i)sqrt\(\w+ \* (SPREAD|THETA\(3\))\)", "".join(mflc.export(spec, target).files.values()))
