@@ -25,6 +25,7 @@ class Extended:
     quantities: dict[str, Formula]
     compartments: list[Compartment] = field(default_factory=list)
     inputs: list[Input] = field(default_factory=list)
+    written: dict[Formula, Formula] = field(default_factory=dict)  # the usual form of what guards against rounding
 
 
 def extend(
@@ -54,7 +55,10 @@ def _respond(parts: Extended, category: str, form: str, turnover: str = "") -> N
     if form == "NONE":
         parts.quantities[RESPONSE] = _B
         return
-    effect = RESPONSES[form].effect.substitute({"X": driver})
+    entry = RESPONSES[form]
+    effect = entry.effect.substitute({"X": driver})
+    if entry.written:
+        parts.written[effect] = entry.written.substitute({"X": driver})
     factor = 1 + effect
     if turnover:
         response = Name(RESPONSE)
@@ -63,7 +67,7 @@ def _respond(parts: Extended, category: str, form: str, turnover: str = "") -> N
         parts.compartments.append(Compartment(RESPONSE, _B))
         parts.quantities[RESPONSE] = response
     else:
-        parts.quantities[RESPONSE] = effect if RESPONSES[form].whole else _B * factor
+        parts.quantities[RESPONSE] = effect if entry.whole else _B * factor
 
 
 def _metabolise(
@@ -107,7 +111,8 @@ def _bind_target(parts: Extended, kind: str, volume: Formula) -> None:
         total_target, affinity = _R_0 if constant else receptor, Name("KDC" if kind == "QSS" else "KM")
         total_drug = drug
         if kind != "MMAPP":  # CENTRAL holds the bound drug too, and only the free drug leaves it
-            drug = _free(total_drug, total_target, affinity)
+            drug, written = _free(total_drug, total_target, affinity)
+            parts.written[drug] = written
             free = {"CENTRAL": drug * volume}
             parts.flows = [replace(flow, rate=flow.rate.substitute(free)) for flow in parts.flows]
         bound, target = total_target * drug / (affinity + drug), total_target * affinity / (affinity + drug)
@@ -128,8 +133,9 @@ def _bind_target(parts: Extended, kind: str, volume: Formula) -> None:
     }
 
 
-def _free(drug: Formula, target: Formula, affinity: Formula) -> Formula:
-    """The positive root of C² - b C - K Ct = 0, in whichever form has no cancellation."""
+def _free(drug: Formula, target: Formula, affinity: Formula) -> tuple[Formula, Formula]:
+    """The positive root of C² - b C - K Ct = 0: in whichever form has no cancellation, and in the usual one."""
     b = drug - target - affinity
     root = apply("SQRT", b**2 + 4 * affinity * drug)
-    return apply("IF", apply(">", b, 0), (b + root) / 2, 2 * affinity * drug / (root - b))
+    usual = (b + root) / 2
+    return apply("IF", apply(">", b, 0), usual, 2 * affinity * drug / (root - b)), usual

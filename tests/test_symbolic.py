@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import json
+import re
 import runpy
 import shutil
 import subprocess
@@ -218,3 +219,42 @@ def test_the_examples(capsys):
     spec = "ROUTE(ORAL); ELIMINATION(MM); INIT(POP_CLMM, 3); INIT(POP_KM, 4); INIT(POP_MAT, 0.8); INIT(POP_VC, 30)"
     data = pd.DataFrame({"ID": 1, "TIME": [0, 1, 4, 24], "AMT": [320, 0, 0, 0]})
     assert printed == pytest.approx(list(mflc.predict(spec, data)["PRED"]), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "TMDD(QSS); PERIPHERALS(1); PREDICTION(TARGET_TOT, dvid = 2); PREDICTION(COMPLEX, dvid = 3)",
+        'TMDD(WAGNER); DIRECTEFFECT(LOGLIN); UNITS(AMT = "mg", DV = "ug/dL")',
+        "METABOLITE(BASIC); INDIRECTEFFECT(SIGMOID, DEGRADATION)",
+    ],
+)
+def test_shown_equations_are_short_and_mean_what_is_fitted(spec):
+    shown = mflc.show(f"ROUTE(IV); {spec}")
+    sections, exact, rng = shown.to_dict()["equations"], shown.equations, np.random.default_rng(1)
+    assert "Piecewise" not in str(shown) and "IF(" not in str(shown)
+    assert max(len(line["text"]) for key in ("quantities", "odes", "prediction") for line in sections[key]) < 130
+
+    pairs = [f"s[{state},{name}]" for state, name in exact.sensitivities]
+    point = {name: rng.uniform(0.5, 2) for name in (*exact.states, *exact.parameters, *pairs, "u1")}
+    known = point | {"sqrt": np.sqrt, "exp": np.exp, "log": np.log, "SQRT": np.sqrt, "EXP": np.exp, "LOG": np.log}
+    lines = [x["text"] for key in ("quantities", "odes", "prediction", "sensitivities") for x in sections[key]]
+    for name, value in (line.split(" = ") for line in sorted(lines, key=lambda line: line.startswith("d "))):
+        known[name] = eval(
+            re.sub(r"s\[.*?\]|[A-Za-z]\w*", lambda m: f"k[{m[0]!r}]", value).replace("^", "**"), {"k": known}
+        )
+
+    def at(expression, dvid=1):
+        return pytest.approx(float(expression.subs({sp.Symbol(k): x for k, x in (point | {"DVID": dvid}).items()})))
+
+    assert all(known[f"d {state}/dt"] == at(ode) for state, ode in exact.odes.items())
+    assert all(known[f"d s[{state},{name}]/dt"] == at(rate) for (state, name), rate in exact.sensitivities.items())
+    for dvid in shown.model.errors:
+        assert known[f"F(DVID {dvid})"] == at(exact.prediction, dvid)
+        for name in set(exact.parameters) - {"DVID"}:
+            assert known.get(f"s[F(DVID {dvid}),{name}]", 0) == at(exact.prediction_sensitivities[name], dvid)
+
+
+def test_a_branch_is_shown_as_the_language_spells_it():
+    shown = str(mflc.show("ROUTE(IV); FLOW(CENTRAL -> OUT, IF(SEX == 1 AND WT < 9, CL, 1) * CENTRAL)"))
+    assert "d CENTRAL/dt = -CENTRAL*IF((SEX == 1 AND WT < 9), CL, 1) + u1" in shown

@@ -100,6 +100,7 @@ class ErrorForm(Entry):
 class Response(Entry):
     parameters: tuple[FamilyParameter, ...]
     effect: Formula  # E in R = B (1 + E), of the concentration X
+    written: Formula | None = None  # what `show` prints, if `effect` guards against rounding errors
     whole: bool = False  # the formula is R itself
     indirect: bool = False  # E may act on a turnover
     linear: bool = False  # in X, so that steady states of its production add up

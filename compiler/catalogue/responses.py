@@ -6,8 +6,8 @@ from math import inf
 from mflc.compiler.catalogue.entries import Builtin, FamilyParameter, Response
 from mflc.grammar.formula import Name, apply
 
-X, B, SLOPE, E_MAX, EC_50 = map(Name, ("X", "B", "SLOPE", "E_MAX", "EC_50"))
-_RATIO = (X / EC_50) ** Name("N")
+X, B, SLOPE, E_MAX, EC_50, N = map(Name, ("X", "B", "SLOPE", "E_MAX", "EC_50", "N"))
+_RATIO = (X / EC_50) ** N
 
 BASELINE: FamilyParameter = Builtin("B", "baseline response", "other", lambda e: [e.baseline], eta="EXP")
 EQUILIBRATION: FamilyParameter = Builtin("MET", "mean equilibration time", "time", lambda e: e.delays, scattered=True)
@@ -45,14 +45,16 @@ RESPONSES = {
         (EFFICACY, POTENCY, Builtin("N", "Hill coefficient", "number", lambda e: [1.0], scattered=True)),
         # The threshold keeps out rounding errors below zero, and derivatives that overflow just above it.
         apply("IF", apply(">", X, 1e-30 * EC_50), E_MAX * _RATIO / (1 + _RATIO), 0),
+        written=E_MAX * X**N / (EC_50**N + X**N),
         indirect=True,
     ),
     "STEP": Response("an all-or-none effect", (EFFICACY,), apply("IF", apply(">", X, 0), E_MAX, 0)),
     "LOGLIN": Response(
         "a log-linear effect",
         (replace(STEEPNESS, start=lambda e: [e.baseline * x for x in (0.3, 0.1, 1, -0.3)]),),
-        # SLOPE log(X + exp(B/SLOPE)), in a form that does not overflow for a small slope
+        # This form does not overflow for a small slope.
         B + SLOPE * apply("LOG", 1 + X * apply("EXP", -(B / SLOPE))),
+        written=SLOPE * apply("LOG", X + apply("EXP", B / SLOPE)),
         whole=True,
     ),
 }

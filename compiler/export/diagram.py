@@ -9,6 +9,8 @@ from itertools import groupby, pairwise
 import sympy as sp
 
 from mflc.compiler.export.layout import Node, arrange
+from mflc.compiler.export.outline import Outline
+from mflc.compiler.export.textbook import textbook_of
 from mflc.compiler.export.typesetting import plain
 from mflc.compiler.graph import Graph
 from mflc.compiler.model import Input
@@ -21,8 +23,9 @@ _INK, _DOSE, _OBSERVED = "#28323c", "#1f6f43", "#d8e8f8"
 Link = tuple[str | None, str, str | None]  # source, label, target
 
 
-def diagram(system: System) -> str:
-    links, captions = _shortened(system, list(_links(Graph(system))))
+def diagram(outline: Outline) -> str:
+    system, book = outline.system, textbook_of(outline)
+    links, captions = _shortened(system, list(_links(Graph(book.system))))
     boxes = {name: _sized(_lines(caption), 14) for name, caption in captions.items()}
     for box in boxes.values():
         box.left = box.right = max(box.left, 48)
@@ -60,7 +63,7 @@ def diagram(system: System) -> str:
 
     placed = [*nodes, *(n for way in ways for n in way)] or [Node()]
     left, right = min(n.x - n.left for n in placed), max(n.x + n.right for n in placed)
-    footer = _lines(f"prediction {system.prediction}", 70)
+    footer = _lines("\n".join(f"{name} = {f}" for name, f in {**book.quantities, **book.predictions}.items()), 70)
     size, bottom = _sized(footer, 0), max(n.y + n.height / 2 for n in placed) + _MARGIN
     shapes.append(_text(footer, left, bottom + size.height / 2, 'text-anchor="start"'))
     width, height = max(right - left, 2 * size.right) + 2 * _MARGIN, bottom + size.height + 2 * _MARGIN

@@ -89,15 +89,13 @@ class Equations:
     @cached_property
     def sensitivities(self) -> Mapping[tuple[str, str], Expr]:
         """The rate of change of s[state,parameter]. Pairs for which it is zero at all times are left out."""
-        found: dict[tuple[str, str], Expr] = {}
-        for name in self.parameters:
-            moved = self._moved_by(name)
-            found |= {(state, name): self._total(self.odes[state], name, moved) for state in moved}
+        found = {(state, p): rate for p in self.parameters for state, rate in self.derivatives(p, {}).items()}
         return MappingProxyType(found)
 
     @cached_property
     def prediction_sensitivities(self) -> Mapping[str, Expr]:
-        return MappingProxyType({p: self._total(self.prediction, p, self._moved_by(p)) for p in self.parameters})
+        found = {p: self.derivatives(p, {"f": self.prediction}, rates=False) for p in self.parameters}
+        return MappingProxyType({p: totals.get("f", sp.S.Zero) for p, totals in found.items()})
 
     @cached_property
     def individual(self) -> Mapping[str, Expr]:
@@ -109,18 +107,22 @@ class Equations:
         """Of the residual error, in the prediction F."""
         return differentiable(self.outline.statistics.variance)
 
-    def _moved_by(self, parameter: str) -> list[str]:
-        reads = {state: {s.name for s in (self.odes[state]).free_symbols} for state in self.states}
-        moved = {parameter, *(i.compartment for i in self.inputs if parameter in i.names)}
+    def derivatives(self, parameter: str, quantities: Mapping[str, Expr], *, rates: bool = True) -> dict[str, Expr]:
+        """By the parameter, of each of these quantities that it moves and, with `rates`, of each such state's ODE."""
+        expressions = {**self.odes, **quantities}
+        reads = {name: {s.name for s in value.free_symbols} for name, value in expressions.items()}
+        inputs = [i for i in self.inputs if parameter in i.names]
+        moved = {parameter, *(i.compartment for i in inputs)}
         moved.update(state for state, amount in self.initial.items() if amount.has(sp.Symbol(parameter)))
-        while reached := {state for state in self.states if reads[state] & moved} - moved:
+        while reached := {name for name in expressions if reads[name] & moved} - moved:
             moved |= reached
-        return [state for state in self.states if state in moved]
+        through = {*map(sp.Symbol, moved - {parameter}), *(i.symbol for i in inputs)}
 
-    def _total(self, expression: Expr, parameter: str, moved: list[str]) -> Expr:
-        through = {*map(sp.Symbol, moved), *(i.symbol for i in self.inputs if parameter in i.names)}
-        chain = (expression.diff(x) * sensitivity(x, parameter) for x in through & expression.free_symbols)
-        return sp.Add(expression.diff(sp.Symbol(parameter)), *chain)
+        def total(value: Expr) -> Expr:
+            chain = (value.diff(x) * sensitivity(x, parameter) for x in through & value.free_symbols)
+            return sp.Add(value.diff(sp.Symbol(parameter)), *chain)
+
+        return {name: total(value) for name, value in (expressions if rates else quantities).items() if name in moved}
 
 
 def _input(number: int, entry: Input) -> DoseInput:

@@ -1,14 +1,16 @@
 """A model's equations as plain text and as LaTeX."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import fields
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, replace
 
 import sympy as sp
+from sympy.printing.str import StrPrinter
 
 from mflc.compiler.export.equations import Equations, sensitivity
 from mflc.compiler.export.outline import Outline
 from mflc.compiler.export.rewriting import differentiable
+from mflc.compiler.export.textbook import Textbook, textbook_of
 from mflc.compiler.graph import Expr
 from mflc.compiler.model import Input
 from mflc.compiler.statistics import PREDICTION
@@ -19,6 +21,7 @@ Line = tuple[str, str]  # one equation, as text and as LaTeX
 
 TITLES = {
     "inputs": "Dose inputs",
+    "quantities": "Concentrations",
     "odes": "Differential equations",
     "initial": "Initial amounts",
     "prediction": "Prediction",
@@ -41,17 +44,20 @@ _GREEK = {"POP": r"\theta", "ETA": r"\eta", "KAPPA": r"\kappa", "SIGMA": r"\sigm
 def sections(equations: Equations) -> dict[str, tuple[Line, ...]]:
     """The equations under each key of TITLES."""
     outline = equations.outline
-    statistics, system = outline.statistics, outline.system
+    book, statistics = textbook_of(outline), outline.statistics
+    parameters = [name for name in equations.parameters if name not in outline.covariates]
+    system, written = book.system, Equations(replace(outline, system=book.system))
     return {
         "inputs": tuple(line for k, entry in enumerate(system.inputs, 1) for line in _input(k, entry)),
-        "odes": tuple(_rate(name, ode) for name, ode in equations.odes.items()),
+        "quantities": tuple(_equation(name, _name(name), f) for name, f in book.quantities.items()),
+        "odes": tuple(_rate(name, ode) for name, ode in written.odes.items()),
         "initial": tuple(
             _equation(f"{c.name}(0)", f"{_name(c.name)}(0)", c.initial) for c in system.compartments if c.initial
         ),
-        "prediction": (_equation(PREDICTION, _name(PREDICTION), system.prediction),),
+        "prediction": tuple(_equation(name, _name(name), f) for name, f in book.predictions.items()),
         "individual": tuple(_equation(name, _name(name), f) for name, f in statistics.parameters.items()),
         "error": tuple(_error(outline, dvid) for dvid in outline.model.errors),
-        "sensitivities": tuple(_sensitivities(equations)),
+        "sensitivities": tuple(_sensitivities(written, book, parameters)),
     }
 
 
@@ -67,8 +73,29 @@ def latex(lines: dict[str, tuple[Line, ...]]) -> str:
     return "\n".join(("\\allowdisplaybreaks", *blocks))
 
 
+class _Printer(StrPrinter):  # type: ignore[misc]
+    """Branches as the language spells them."""
+
+    def _print_Piecewise(self, branches: Expr) -> str:
+        *tested, (otherwise, _) = branches.args
+        opened = "".join(f"IF({self._print(test)}, {self._print(value)}, " for value, test in tested)
+        return f"{opened}{self._print(otherwise)}{')' * len(tested)}"
+
+    def _print_Relational(self, test: Expr) -> str:
+        return f"{self._print(test.lhs)} {test.rel_op} {self._print(test.rhs)}"
+
+    def _print_And(self, test: Expr) -> str:
+        return f"({' AND '.join(map(self._print, test.args))})"
+
+    def _print_Or(self, test: Expr) -> str:
+        return f"({' OR '.join(map(self._print, test.args))})"
+
+    def _print_Not(self, test: Expr) -> str:
+        return f"(NOT {self._print(test.args[0])})"
+
+
 def plain(expression: Expr) -> str:
-    return str(sp.sstr(expression, full_prec=False)).replace("**", "^")
+    return str(_Printer({"full_prec": False}).doprint(expression)).replace("**", "^")
 
 
 def _error(outline: Outline, dvid: int) -> Line:
@@ -91,13 +118,12 @@ def _input(number: int, entry: Input) -> Iterator[Line]:
             yield _equation(f"{option.name}({symbol})", f"{_upright(option.name)}({_name(symbol)})", formula)
 
 
-def _sensitivities(equations: Equations) -> Iterator[Line]:
-    for parameter, total in equations.prediction_sensitivities.items():
-        if parameter not in equations.outline.covariates:
-            rates = ((pair, rate) for pair, rate in equations.sensitivities.items() if pair[1] == parameter)
-            yield from (_rate(sensitivity(*pair).name, rate) for pair, rate in rates)
-            name = sensitivity(PREDICTION, parameter).name
-            yield _equation(name, _name(name), total)
+def _sensitivities(written: Equations, book: Textbook, parameters: Iterable[str]) -> Iterator[Line]:
+    quantities = {name: differentiable(f) for name, f in {**book.quantities, **book.predictions}.items()}
+    for parameter in parameters:
+        for of, value in written.derivatives(parameter, quantities).items():
+            name = sensitivity(of, parameter).name
+            yield _equation(name, _name(name), value) if of in quantities else _rate(name, value)
 
 
 def _rate(name: str, value: Expr) -> Line:
@@ -113,7 +139,7 @@ def _equation(text: str, typeset: str, value: Formula | Expr) -> Line:
 
 
 def _name(name: str) -> str:
-    if match := re.fullmatch(r"s\[(\w+),(.+)\]", name):
+    if match := re.fullmatch(r"s\[([^,]+),(.+)\]", name):
         return rf"\frac{{\partial {_name(match[1])}}}{{\partial {_name(match[2])}}}"
     if re.fullmatch(r"u\d+", name):
         return f"u_{{{name[1:]}}}"

@@ -78,7 +78,7 @@ def _drawn(model: Model) -> str:
     from mflc.compiler.export.diagram import diagram
     from mflc.compiler.export.outline import outline_of
 
-    return diagram(outline_of(model).system)
+    return diagram(outline_of(model))
 
 
 def parameters(s: Subject) -> Iterator[Block]:

@@ -64,7 +64,7 @@ class Description:
     def svg(self) -> str:
         from mflc.compiler.export.diagram import diagram
 
-        return diagram(self.equations.outline.system)
+        return diagram(self.equations.outline)
 
     @property
     def latex(self) -> str:
