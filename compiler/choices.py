@@ -10,7 +10,6 @@ from mflc.compiler.model import CovariateEffect, ErrorModel, Eta, Model, RandomE
 from mflc.compiler.outputs import of_output
 from mflc.compiler.space import Space
 from mflc.compiler.statistics import ERROR_SCALE, TIME_AFTER_DOSE, cut_of, individual_parameters
-from mflc.compiler.writer import blocks
 from mflc.grammar.statements import DISCRETE, ERROR_EXTRAS
 
 Pair = tuple[str, str]
@@ -18,18 +17,8 @@ Forms = Mapping[str, str]  # of the eta on each parameter
 EtaOptions = Mapping[str, Sequence[str | None]]
 
 
-def effects_at(model: Model, level: str) -> RandomEffects:
-    return model.iiv if level == "IIV" else model.iov
-
-
 def forms_at(model: Model, level: str) -> dict[str, str]:
-    return {eta.parameter: eta.form for eta in effects_at(model, level).etas}
-
-
-def blocks_of(effects: RandomEffects) -> list[list[str]]:
-    """Every eta's block, the lone ones too."""
-    joined = blocks(effects)
-    return sorted(joined + [[e.parameter] for e in effects.etas if not any(e.parameter in b for b in joined)])
+    return {eta.parameter: eta.form for eta in model.levels[level].etas}
 
 
 def pairs_in(groups: Iterable[Iterable[str]]) -> set[Pair]:
@@ -102,17 +91,15 @@ class Choices:
     def with_etas(self, model: Model, level: str, forms: Forms, covariances: Iterable[Pair] | None = None) -> Model:
         """The covariances that survive stay, unless others are given."""
         transforms = dict(self.space.transforms) if level == "IIV" else {}
-        kept = {(eta.parameter, eta.form): eta for eta in effects_at(model, level).etas}
+        kept = {(eta.parameter, eta.form): eta for eta in model.levels[level].etas}
         etas = tuple(kept.get(item) or Eta(*item, transforms.get(item[0], "NONE")) for item in sorted(forms.items()))
-        effects = RandomEffects(
-            etas, tuple(effects_at(model, level).covariances if covariances is None else covariances)
-        )
-        return self.complete(replace(model, iiv=effects) if level == "IIV" else replace(model, iov=effects))
+        effects = RandomEffects(etas, tuple(model.levels[level].covariances if covariances is None else covariances))
+        return self.complete(model.with_level(level, effects))
 
     def with_blocks(self, model: Model, level: str, groups: Iterable[Iterable[str]]) -> Model:
         """Only the covariances that the text leaves open follow the groups."""
         free = self.pairs(level, model, optional=True)
-        pairs = (set(effects_at(model, level).covariances) - free) | (pairs_in(groups) & free)
+        pairs = (set(model.levels[level].covariances) - free) | (pairs_in(groups) & free)
         return self.with_etas(model, level, forms_at(model, level), pairs)
 
     def subsets(self, model: Model, level: str, options: EtaOptions) -> Iterator[Model]:
@@ -138,8 +125,7 @@ class Choices:
         optional = {f.arguments[0] for f in stated if f.optional}
         named = [f.arguments[0] for f in stated if f.arguments[0] not in ERROR_EXTRAS]
         forms = dict.fromkeys([self.space.shared.errors[dvid].form, *named * (now.variance is None)])
-        flags = zip(ERROR_EXTRAS, (now.iiv, now.time_varying, now.autocorrelated), strict=True)
-        extras = [(False, True) if extra in optional else (on,) for extra, on in flags]
+        extras = [(False, True) if extra in optional else (extra in now.extras,) for extra in ERROR_EXTRAS]
         time = of_output(TIME_AFTER_DOSE, dvid)
         settled = dict(self.space.shared.references).get(time)
         others = tuple(item for item in model.references if item[0] != time)
@@ -203,20 +189,20 @@ class Choices:
         """With what the text forces, and without what acts on a parameter that the model lacks."""
         present = {*self.present(model), ERROR_SCALE}
         for level in ("IIV", "IOV"):
-            etas = {eta.parameter: eta for eta in effects_at(model, level).etas if eta.parameter in present}
+            etas = {eta.parameter: eta for eta in model.levels[level].etas if eta.parameter in present}
             for name, forms in self.eta_options(level, model).items():
                 # A forced @IIV stands for the start model's etas, and those have been given their forms.
                 if forms[0] and None not in forms and (name not in etas or etas[name].form not in forms):
                     transform = dict(self.space.transforms).get(name, "NONE") if level == "IIV" else "NONE"
                     etas[name] = Eta(name, forms[0], transform)
-            effects = RandomEffects(tuple(sorted(etas.values())), effects_at(model, level).covariances)
-            model = replace(model, iiv=effects) if level == "IIV" else replace(model, iov=effects)
+            effects = RandomEffects(tuple(sorted(etas.values())), model.levels[level].covariances)
+            model = model.with_level(level, effects)
             varying = self._etas(level, model)
-            usual = set(effects_at(self.base(model.structure), level).covariances)
+            usual = set(self.base(model.structure).levels[level].covariances)
             pairs = {*effects.covariances, *(usual and usual - self.pairs(level, model, optional=True))}
             pairs |= self.pairs(level, model, optional=False)
             effects = replace(effects, covariances=tuple(sorted(pair for pair in pairs if varying.issuperset(pair))))
-            model = replace(model, iiv=effects) if level == "IIV" else replace(model, iov=effects)
+            model = model.with_level(level, effects)
         forced = {(e.parameter, e.covariate): e for e in self.effects(model, optional=False)}
         lapsed = self.effects(model, optional=False, varying=present)
         chosen = {(e.parameter, e.covariate): e for e in model.covariates if e.parameter in present and e not in lapsed}

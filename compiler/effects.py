@@ -35,7 +35,6 @@ def with_effects(
     `origin` is the user's own start model. Its effects stay where the text does not replace them.
     """
     present = individual_parameters(model)
-    adjustable = members_of("@PK", model, present, ())
     start = _start_etas(model, present)
     given = origin or Model(model.route, model.structure)
     if origin:
@@ -61,17 +60,7 @@ def with_effects(
         return {pair for block in blocks for pair in combinations(sorted(block), 2)}
 
     forms = {a[0]: a[1] for a in forced("IIV", start)} if own_iiv else dict(start)
-    if strategy in ("ADD_DIAGONAL", "FULLBLOCK"):
-        # An eta on a parameter that feeds one with an eta could not be told from it.
-        feeding = {
-            n
-            for p in declared_in(model).parameters
-            if p.formula and p.name in (*forms, *adjustable)
-            for n in p.formula.names()
-        }
-        forms = {p: "LOG" if p in FRACTIONS else "EXP" for p in adjustable if p not in feeding} | forms
-    if strategy == "ABSORPTION_DELAY" and "MDT" in present:
-        forms.setdefault("MDT", "EXP")
+    forms = _added_etas(model, present, forms, strategy) | forms
 
     covariances = pairs("IIV", [*forms, *[ERROR_SCALE] * model.error.iiv], forms)
     if origin and not own_iiv:
@@ -94,6 +83,17 @@ def with_effects(
         iov=RandomEffects(tuple(Eta(*item) for item in sorted(kappas.items())), tuple(sorted(kappa_pairs))),
         covariates=tuple(sorted(effects.values())),
     )
+
+
+def _added_etas(model: Model, present: Sequence[str], varying: Collection[str], strategy: str) -> dict[str, str]:
+    """The form of each eta that the IIV strategy of a structural search adds."""
+    if strategy not in ("ADD_DIAGONAL", "FULLBLOCK"):
+        return {"MDT": "EXP"} if strategy == "ABSORPTION_DELAY" and "MDT" in present else {}
+    adjustable = members_of("@PK", model, present, ())
+    # An eta on a parameter that feeds one with an eta could not be told from it.
+    fed = (p.formula for p in declared_in(model).parameters if p.name in (*varying, *adjustable))
+    feeding = {name for formula in fed if formula for name in formula.names()}
+    return {name: "LOG" if name in FRACTIONS else "EXP" for name in adjustable if name not in feeding}
 
 
 def members_of(name: str, model: Model, present: Sequence[str], varying: Collection[str]) -> list[str]:

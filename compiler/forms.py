@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from mflc.compiler.catalogue import ABSORPTIONS
+from mflc.compiler.covariates import effect_theta
 from mflc.compiler.model import Definitions, Form, Model, Setting, Structure
 from mflc.compiler.outputs import of_output
-from mflc.compiler.statistics import ERROR_THETAS, effect_theta
+from mflc.compiler.statistics import ERROR_THETAS
 from mflc.compiler.system import form_names
 
 

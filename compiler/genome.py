@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mflc.compiler.choices import Choices, blocks_of, effects_at, forms_at
+from mflc.compiler.choices import Choices, forms_at
 from mflc.compiler.model import CovariateEffect, Extension, Model, Structure
 from mflc.compiler.outputs import of_output
 from mflc.compiler.statistics import TIME_AFTER_DOSE, cut_of
@@ -60,7 +60,7 @@ class Genome:
         for level in LEVELS:
             forms = forms_at(model, level)
             found |= {(level, name): forms.get(name) for name in self.choices.eta_options(level, model)}
-            joined = [block for block in blocks_of(effects_at(model, level)) if len(block) > 1]
+            joined = model.levels[level].joined
             found |= {("BLOCK", level, name): 0 for name in forms}
             found |= {("BLOCK", level, name): k for k, block in enumerate(joined, 1) for name in block}
         found |= {_gene_of(effect): None for effect in self.choices.effects(model, optional=True)}

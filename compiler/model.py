@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Literal
 
 from mflc.grammar.diagnostic import Span
 from mflc.grammar.formula import Formula
-from mflc.grammar.statements import DISCRETE
+from mflc.grammar.statements import DISCRETE, ERROR_EXTRAS
 
 Route = Literal["ORAL", "IV", "IVORAL", "NONE"]  # NONE: the model has no drug
 
@@ -66,23 +67,45 @@ class RandomEffects:
     etas: tuple[Eta, ...] = ()
     covariances: tuple[tuple[str, str], ...] = ()
 
+    @property
+    def joined(self) -> list[list[str]]:
+        """The groups of parameters that covariances connect."""
+        groups: list[set[str]] = []
+        for pair in self.covariances:
+            touched = [group for group in groups if not group.isdisjoint(pair)]
+            groups = [group for group in groups if group.isdisjoint(pair)] + [set(pair).union(*touched)]
+        return sorted(map(sorted, groups))
+
+    @property
+    def alone(self) -> list[list[str]]:
+        return [[eta.parameter] for eta in self.etas if not any(eta.parameter in pair for pair in self.covariances)]
+
+    @property
+    def blocks(self) -> list[list[str]]:
+        return sorted(self.joined + self.alone)
+
 
 @dataclass(frozen=True, slots=True, order=True)
 class CovariateEffect:
     parameter: str
     covariate: str
-    form: str  # LIN, PIECE_LIN, EXP, POW, CAT, CAT2, or a Form's name
+    form: str  # of the catalogue, or a Form's name
     operator: Literal["*", "+"] = "*"
 
 
 @dataclass(frozen=True, slots=True)
 class ErrorModel:
-    form: str = "PROP"  # ADD, PROP, COMBINED, POWER, LTBS, POISSON, BINARY, or a Form's name
+    form: str = "PROP"  # of the catalogue, POISSON, BINARY, or a Form's name
     variance: Formula | None = None  # the user's own, in F; it replaces the form's, on the log scale under LTBS
     iiv: bool = False
     time_varying: bool = False
     autocorrelated: bool = False
     by: str | None = None  # a column: each of its levels but the commonest gets a factor on the error
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        """Those of ERROR_EXTRAS that it has."""
+        return tuple(compress(ERROR_EXTRAS, (self.iiv, self.time_varying, self.autocorrelated)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -237,6 +260,13 @@ class Model:
     def errors(self) -> dict[int, ErrorModel]:
         """Each output's error, by DVID. A model with one output takes every sample, whatever its DVID."""
         return {1: self.error, **dict(self.other_errors)}
+
+    @property
+    def levels(self) -> dict[str, RandomEffects]:
+        return {"IIV": self.iiv, "IOV": self.iov}
+
+    def with_level(self, level: str, effects: RandomEffects) -> "Model":
+        return replace(self, iiv=effects) if level == "IIV" else replace(self, iov=effects)
 
     def with_errors(self, changed: Mapping[int, ErrorModel]) -> "Model":
         errors = self.errors | dict(changed)

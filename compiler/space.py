@@ -264,12 +264,11 @@ class Space:
 
 def effects_of(model: Model) -> Iterator[Feature]:
     """A model's features other than its structure."""
-    for level, effects in (("IIV", model.iiv), ("IOV", model.iov)):
+    for level, effects in model.levels.items():
         yield from (Feature(level, (eta.parameter, eta.form)) for eta in effects.etas)
         yield from (Feature("COVARIANCE", (level, *pair)) for pair in effects.covariances)
     yield from (Feature("COVARIATE", (e.parameter, e.covariate, e.form, e.operator)) for e in model.covariates)
     for dvid, error in model.errors.items():
-        flags = (not error.variance or error.form == "LTBS", error.iiv, error.time_varying, error.autocorrelated)
-        for name in (name for name, on in zip((error.form, *ERROR_EXTRAS), flags, strict=True) if on):
+        for name in (*[error.form] * (not error.variance or error.form == "LTBS"), *error.extras):
             yield Feature("ERROR", (name,))
             yield from [Feature("ERROR", (name, str(dvid)))] * bool(model.other_errors)

@@ -1,52 +1,27 @@
 """The statistical half of a model, as formulas: individual parameters, random effects and the residual variance."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from graphlib import TopologicalSorter
 from itertools import chain
 from math import inf
 
-from mflc.compiler.catalogue import EFFECTS, ERRORS, OF_DRUG, OF_ERROR, builtins_of, error_parameters, unit_of
-from mflc.compiler.catalogue.entries import Column
+from mflc.compiler.catalogue import ERRORS, OF_DRUG, OF_ERROR, builtins_of, error_parameters
 from mflc.compiler.catalogue.errors import F
-from mflc.compiler.model import CovariateEffect, Definitions, ErrorModel, Eta, Form, Model, RandomEffects, Theta
+from mflc.compiler.covariates import CATEGORICAL, Coefficient, Covariate, Level, allometric_exponent, factor_of, stem_of
+from mflc.compiler.model import CovariateEffect, Definitions, ErrorModel, Eta, Model, RandomEffects, Theta
 from mflc.compiler.outputs import OUTPUT, by_output, of_output, without_output
 from mflc.compiler.system import builtin_parameters, system_of
-from mflc.grammar.formula import Formula, Name, Number, Text, apply
+from mflc.grammar.formula import Formula, Name, Number, apply
 
 PREDICTION = "F"
 ERROR_SCALE = "RUV"  # the individual parameter that multiplies the residual SD
 TIME_AFTER_DOSE = "TAD"
 OCCASION = "OCC"
-CATEGORICAL = tuple(name for name, entry in EFFECTS.items() if entry.categorical)
-COVARIATE_VALUE, REFERENCE_VALUE = "X", "M"  # in the formula of a covariate form
 CORRELATION_HALF_LIFE = "POP_AUTOCORRELATION"
 
 VARIANCES = {name: entry.variance for name, entry in ERRORS.items()} | {"POISSON": F, "BINARY": F * (1 - F)}
 ERROR_THETAS = tuple(OF_ERROR)  # each output has its own
-
-Level = float | str
-
-
-@dataclass(frozen=True, slots=True)
-class Covariate:
-    """What a model takes from the data about one column."""
-
-    reference: Level = 1.0  # the centre, or the reference level
-    low: float = -inf
-    high: float = inf
-    levels: tuple[Level, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Coefficient:
-    """A theta that a built-in feature brings, with the value at which that feature has no effect."""
-
-    theta: Theta
-    neutral: float
-    scale: float = 1.0  # a change that matters
 
 
 @dataclass(frozen=True)
@@ -94,11 +69,6 @@ def declared_in(model: Model) -> Definitions:
     return Definitions(tuple(thetas.values()), tuple({p.name: p for p in stated}.values()))
 
 
-def effect_theta(effect: CovariateEffect, name: str) -> str:
-    """What a covariate form's theta is called in one effect, such as POP_CLPMA_HILL."""
-    return f"{_stem(effect)}_{name}"
-
-
 def random_class(model: Model, names: Iterable[str]) -> frozenset[str]:
     """Those of the population parameters that are variances or belong to a parameter with an eta."""
     statistics, levels = bare_statistics(model), random_effects(model)
@@ -109,7 +79,9 @@ def random_class(model: Model, names: Iterable[str]) -> frozenset[str]:
             formulas[of_output(PREDICTION, dvid)] = statistics.inline(variance).names()
     varying = {name for name, used in formulas.items() if not etas.isdisjoint(used)}
     random = set(variance_names(model)).union(*(formulas[name] for name in varying))
-    stems = tuple(_stem(e) + "_" for e in covariate_effects(model) if e.form in CATEGORICAL and e.parameter in varying)
+    stems = tuple(
+        stem_of(e) + "_" for e in covariate_effects(model) if e.form in CATEGORICAL and e.parameter in varying
+    )
     return frozenset(name for name in names if name in random or name.startswith(stems))
 
 
@@ -119,12 +91,11 @@ def random_effects(model: Model) -> dict[str, RandomEffects]:
     stated = {eta.parameter for eta in model.iiv.etas}
     on_error = tuple(Eta(name) for name, error in error_scales(model).items() if error.iiv and name not in stated)
     levels = {}
-    for level, etas, pairs in (
-        ("IIV", model.iiv.etas + on_error, model.iiv.covariances),
-        ("IOV", model.iov.etas, model.iov.covariances),
-    ):
+    for level, effects in model.levels.items():
+        etas = effects.etas + on_error * (level == "IIV")
         kept = {e.parameter: e for e in etas if f"{level}_{e.parameter}" not in zero}
-        levels[level] = RandomEffects(tuple(kept.values()), tuple(p for p in pairs if set(p) <= set(kept)))
+        pairs = tuple(pair for pair in effects.covariances if set(pair) <= set(kept))
+        levels[level] = RandomEffects(tuple(kept.values()), pairs)
     return levels
 
 
@@ -137,12 +108,12 @@ def has_parameter(model: Model, name: str) -> bool:
     """Whether this can be a population parameter of the model. Only the data can say which levels a category has."""
     if name in bare_statistics(model).thetas or name in variance_names(model):
         return True
-    return any(name.startswith(_stem(e) + "_") for e in covariate_effects(model) if e.form in CATEGORICAL)
+    return any(name.startswith(stem_of(e) + "_") for e in covariate_effects(model) if e.form in CATEGORICAL)
 
 
 def variance_names(model: Model) -> tuple[str, ...]:
     names = [f"IIV_{name}" for name, error in error_scales(model).items() if error.iiv]
-    for level, effects in (("IIV", model.iiv), ("IOV", model.iov)):
+    for level, effects in model.levels.items():
         names += [variance_name(level, e.parameter, e.parameter) for e in effects.etas]
         names += [variance_name(level, *pair) for pair in effects.covariances]
     return tuple(dict.fromkeys(names))
@@ -191,23 +162,39 @@ def _bare_statistics(model: Model) -> Statistics:
 
 
 def statistics_of(model: Model, covariates: Mapping[str, Covariate]) -> Statistics:
-    coefficients: dict[str, Coefficient] = {}
-    typical, levels = _typical_values(model), random_effects(model)
-    order = TopologicalSorter({name: set(f.names()) & typical.keys() for name, f in sorted(typical.items())})
-    parameters = {}
-    for name in sorted(order.static_order(), key=lambda name: _depth(name, typical)):
+    coefficients: dict[str, Coefficient] = {}  # the first two stages add theirs
+    typical = _typical_values(model)
+    parameters = _parameters(model, typical, covariates, coefficients)
+    variances = _variances(model, parameters, covariates, coefficients)
+    formulas = (*parameters.values(), *system_of(model).formulas(), *variances.values())
+    return Statistics(parameters, variances, _thetas(model, typical, formulas, coefficients), coefficients)
+
+
+def _parameters(
+    model: Model,
+    typical: Mapping[str, Formula],
+    covariates: Mapping[str, Covariate],
+    coefficients: dict[str, Coefficient],
+) -> dict[str, Formula]:
+    """With their etas and covariate effects, each after those that it uses."""
+    parameters, levels = {}, random_effects(model)
+    for name in sorted(typical, key=lambda name: _depth(name, typical)):
         value = _with_etas(name, typical[name], levels, coefficients)
         effects = [e for e in covariate_effects(model) if e.parameter == name]
-        if model.allometry and (exponent := _allometric_exponent(name, model, typical, effects)):
+        if model.allometry and (exponent := allometric_exponent(name, model, typical, effects)):
             column, reference = model.allometry
             coefficients[f"ALLO_{name}"] = Coefficient(Theta(f"ALLO_{name}"), exponent)
             value *= (Name(column) / reference) ** Name(f"ALLO_{name}")
         for effect in sorted(effects, key=lambda e: e.operator):  # factors first, so that order does not matter
-            facts, form = covariates.get(effect.covariate, Covariate()), model.form("COVARIATE", effect.form)
-            factor = _own_effect(effect, form, facts, coefficients) if form else _effect(effect, facts, coefficients)
+            factor = factor_of(effect, model, covariates.get(effect.covariate, Covariate()), coefficients)
             value = value * factor if effect.operator == "*" else value + (factor - 1)
         parameters[name] = value
+    return parameters
 
+
+def _variances(
+    model: Model, parameters: Collection[str], covariates: Mapping[str, Covariate], coefficients: dict[str, Coefficient]
+) -> dict[int, Formula]:
     variances, cuts = {}, error_cuts(model)
     for dvid in model.errors:
         variance = _variance(model, dvid)
@@ -219,20 +206,24 @@ def statistics_of(model: Model, covariates: Mapping[str, Covariate]) -> Statisti
             early = apply("<", Name(TIME_AFTER_DOSE), float(covariates.get(cuts[dvid], Covariate()).reference))
             variance *= apply("IF", early, Name(name) ** 2, 1)
         variances[dvid] = variance
+    return variances
 
+
+def _thetas(
+    model: Model, typical: Mapping[str, Formula], formulas: Iterable[Formula], coefficients: Mapping[str, Coefficient]
+) -> dict[str, Theta]:
+    """Those that the formulas use, in that order, with their bounds."""
     known = {c.theta.name: c.theta for c in coefficients.values()} | {t.name: t for t in declared_in(model).thetas}
-    formulas = (*parameters.values(), *system_of(model).formulas(), *variances.values())
     half_lives = (of_output(CORRELATION_HALF_LIFE, k) for k, error in model.errors.items() if error.autocorrelated)
     used = [*chain.from_iterable(f.names() for f in formulas), *half_lives]
     shares = (e.parameter for e in (*model.iiv.etas, *model.iov.etas) if e.form in ("LOG", "RE_LOG"))
     known = {f"POP_{p}": Theta(f"POP_{p}", 0.0, 1.0) for p in shares if typical.get(p) == Name(f"POP_{p}")} | known
     bounds = _bounds(model)
-    thetas = {
+    return {
         name: known.get(name) or Theta(name, *bounds.get(name, (0.0, inf)))
         for name in used
         if name in known or name.startswith("POP_") or without_output(name) in ERROR_THETAS
     }
-    return Statistics(parameters, variances, thetas, coefficients)
 
 
 def _bounds(model: Model) -> dict[str, tuple[float, float]]:
@@ -299,61 +290,3 @@ def _with_etas(
             case "LOG" | "RE_LOG":
                 typical = apply("EXPIT", apply("LOGIT", typical) + eta)
     return typical
-
-
-def _allometric_exponent(
-    name: str, model: Model, values: Mapping[str, Formula], effects: list[CovariateEffect]
-) -> float | None:
-    assert model.allometry
-    column, typical = model.allometry[0], values[name]
-    inherited = any(_size_exponent(other, model) for other in typical.names() if other in values)
-    if inherited or column in typical.names() or any(e.covariate == column for e in effects):
-        return None
-    return _size_exponent(name, model)
-
-
-def _size_exponent(name: str, model: Model) -> float | None:
-    return {"clearance": 0.75, "volume": 1.0}.get(unit_of(name, model.structure))
-
-
-def _stem(effect: CovariateEffect) -> str:
-    return f"POP_{effect.parameter}{effect.covariate}"
-
-
-def _own_effect(
-    effect: CovariateEffect, form: Form, covariate: Covariate, coefficients: dict[str, Coefficient]
-) -> Formula:
-    assert form.formula
-    starts = {setting.name: setting.value or 0.0 for setting in form.settings}
-    meanings = {COVARIATE_VALUE: Name(effect.covariate), REFERENCE_VALUE: Number(float(covariate.reference))}
-    for theta in form.definitions.thetas:
-        name, start = effect_theta(effect, theta.name), starts.get(theta.name, 0.0)
-        coefficients[name] = Coefficient(Theta(name, theta.lower, theta.upper), start, abs(start) or 1.0)
-        meanings[theta.name] = Name(name)
-    return form.formula.substitute(meanings)
-
-
-def _effect(effect: CovariateEffect, covariate: Covariate, coefficients: dict[str, Coefficient]) -> Formula:
-    def theta(
-        suffix: str = "", lower: float = -inf, upper: float = inf, neutral: float = 0.0, scale: float = 1.0
-    ) -> Formula:
-        name = _stem(effect) + suffix
-        coefficients[name] = Coefficient(Theta(name, lower, upper), neutral, scale)
-        return Name(name)
-
-    entry, x = EFFECTS[effect.form], Name(effect.covariate)
-    centre = 0.0 if entry.categorical else float(covariate.reference)
-    below, above = centre - covariate.low, covariate.high - centre
-    slopes = -1 / above if 0 < above < inf else -inf, 1 / below if 0 < below < inf else inf
-    scale = 1 / max(below, above) if 0 < max(below, above) < inf else 1.0
-    others = (level for level in covariate.levels if level != covariate.reference)
-    levels = [
-        (level_label(level), apply("==", x, Text(level) if isinstance(level, str) else level)) for level in others
-    ]
-    return entry.factor(Column(x, Number(centre), slopes, scale, levels), theta)
-
-
-def level_label(level: Level) -> str:
-    """A category as part of a parameter's name."""
-    text = level if isinstance(level, str) else str(Number(level)).replace("-", "M")
-    return re.sub(r"[^A-Z0-9]", "_", text.upper())

@@ -8,7 +8,6 @@ from mflc.grammar.diagnostic import Diagnostic, MflError, Span, in_order, sugges
 from mflc.grammar.formula import COMPARISONS, Apply, Formula, Name, Number
 from mflc.grammar.parser import scan
 
-DEFAULT = "minimization_successful or (rounding_errors and sigdigs >= 0.1)"
 LOGICAL = ("AND", "OR", "NOT")
 
 _CLASSES = ("", "_THETA", "_OMEGA", "_SIGMA")

@@ -1,7 +1,7 @@
 """A model in a line, and what tells two models apart, for tables and decisions."""
 
 from mflc.compiler.candidates import describe
-from mflc.compiler.choices import blocks_of, pairs_in
+from mflc.compiler.choices import pairs_in
 from mflc.compiler.model import Model, RandomEffects
 from mflc.compiler.space import effects_of
 from mflc.compiler.statistics import cut_of
@@ -11,7 +11,7 @@ def block_text(effects: RandomEffects) -> str:
     """Such as [CL,VC]+[MAT]. A form other than EXP follows its parameter, and a block names the pairs that it lacks."""
     forms = {eta.parameter: f":{eta.form}" for eta in effects.etas if eta.form != "EXP"}
     texts = []
-    for block in blocks_of(effects):
+    for block in effects.blocks:
         zeros = ",".join(map("-".join, sorted(pairs_in([block]) - pairs_in(effects.covariances))))
         texts.append(",".join(p + forms.get(p, "") for p in block) + f" without {zeros}" * bool(zeros))
     return f"[{']+['.join(texts)}]"

@@ -13,7 +13,6 @@ from mflc.compiler.model import (
     Form,
     Input,
     Model,
-    RandomEffects,
     Sampling,
     Setting,
     Structure,
@@ -21,7 +20,6 @@ from mflc.compiler.model import (
     Theta,
 )
 from mflc.grammar.formula import Number, Text
-from mflc.grammar.statements import ERROR_EXTRAS
 from mflc.grammar.tree import block, positional
 
 
@@ -34,15 +32,6 @@ def write(model: Model, data: str | None = None) -> str:
         list(_values(model.settings, model.definitions.thetas)),
     )
     return "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
-
-
-def blocks(effects: RandomEffects) -> list[list[str]]:
-    """The groups of parameters that covariances connect."""
-    groups: list[set[str]] = []
-    for pair in effects.covariances:
-        touched = [group for group in groups if not group.isdisjoint(pair)]
-        groups = [group for group in groups if group.isdisjoint(pair)] + [set(pair).union(*touched)]
-    return sorted(map(sorted, groups))
 
 
 def label(name: str) -> str:
@@ -106,10 +95,10 @@ def _form(form: Form) -> Iterator[str]:
 def _effects(model: Model) -> Iterator[str]:
     if not model.iiv.etas:
         yield "IIV(NONE)"
-    for level, effects in (("IIV", model.iiv), ("IOV", model.iov)):
+    for level, effects in model.levels.items():
         for form, etas in groupby(sorted(effects.etas, key=lambda eta: eta.form), lambda eta: eta.form):
             yield f"{level}({_listed([eta.parameter for eta in etas])}, {form})"
-        for group in blocks(effects):
+        for group in effects.joined:
             pairs = [list(pair) for pair in effects.covariances if pair[0] in group]
             complete = 2 * len(pairs) == len(group) * (len(group) - 1)
             yield from (f"COVARIANCE({level}, {_listed(names)})" for names in ([group] if complete else pairs))
@@ -135,10 +124,9 @@ def _estimation(model: Model) -> list[str]:
 
 def _error(model: Model) -> Iterator[str]:
     for dvid, error in model.errors.items():
-        flags = (error.iiv, error.time_varying, error.autocorrelated)
         arguments = [
             f"{'LTBS, ' * (error.form == 'LTBS')}variance = {error.variance}" if error.variance else error.form,
-            *(extra for extra, on in zip(ERROR_EXTRAS, flags, strict=True) if on),
+            *error.extras,
             *(f"by = {label(column)}" for column in filter(None, [error.by])),
         ]
         yield from (f"ERROR({text}{f', dvid = {dvid}' * bool(model.other_errors)})" for text in arguments)

@@ -8,10 +8,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from mflc.compiler.covariates import CATEGORICAL
 from mflc.compiler.model import RandomEffects, Theta
 from mflc.compiler.outputs import of_output, response_outputs, without_output
 from mflc.compiler.statistics import (
-    CATEGORICAL,
     ERROR_THETAS,
     bare_statistics,
     covariate_effects,

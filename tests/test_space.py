@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import mflc
 from mflc.compiler.candidates import describe
 from mflc.compiler.model import CovariateEffect, Eta, Flow, Input, Setting, Theta
-from mflc.compiler.writer import blocks, write
+from mflc.compiler.writer import write
 from mflc.grammar.formula import Name
 
 PAPER = "ABSORPTION([FO,ZO,SEQ-ZO-FO]);LAGTIME([OFF,ON]);TRANSITS([0,1,3,10],DEPOT);PERIPHERALS(0..1)"
@@ -21,7 +21,7 @@ def model(text, route="ORAL"):
 
 def etas(model):
     """Blocks in brackets, then the lone etas."""
-    joined = blocks(model.iiv)
+    joined = model.iiv.joined
     lone = [eta.parameter for eta in model.iiv.etas if not any(eta.parameter in block for block in joined)]
     return " ".join([*(f"[{' '.join(block)}]" for block in joined), *lone])
 

@@ -6,12 +6,14 @@ from math import inf
 import pytest
 from test_uncertainty import MODEL, fitted
 
-from mflc.compiler.strictness import DEFAULT, FLAGS, QUANTITIES
+from mflc.compiler.strictness import FLAGS, QUANTITIES
 from mflc.grammar.diagnostic import MflError
 from mflc.runtime.engine import machine
 from mflc.runtime.evaluation import uncertainty
 from mflc.runtime.fitting import estimation
 from mflc.runtime.strictness import parse
+
+DEFAULT = "minimization_successful or (rounding_errors and sigdigs >= 0.1)"  # Pharmpy's
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +116,6 @@ def test_faults_are_located(text, place, words):
 
 
 def test_reading_loads_no_numerical_library():
-    code = "import sys; from mflc.compiler.strictness import DEFAULT, read; read(DEFAULT); print(*sys.modules)"
+    code = "import sys; from mflc.compiler.strictness import read; read(DEFAULT); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "scipy", "sympy", "casadi", "numba", "pandas"} & set(loaded)

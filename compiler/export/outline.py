@@ -3,17 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from mflc.compiler.covariates import CATEGORICAL, Covariate, level_label
 from mflc.compiler.export.rewriting import compares_text, rewrite, rewrite_statistics, without_ones
 from mflc.compiler.model import Model
 from mflc.compiler.statistics import (
-    CATEGORICAL,
     PREDICTION,
-    Covariate,
     Statistics,
     covariate_effects,
     error_cuts,
     eta_name,
-    level_label,
     random_effects,
     statistics_of,
 )

@@ -10,7 +10,6 @@ from mflc.compiler.export.rewriting import density_of, formula_of
 from mflc.compiler.model import Flow, Input, Model
 from mflc.compiler.statistics import VARIANCES, Statistics, eta_name, random_effects, variance_name
 from mflc.compiler.system import AGE, System
-from mflc.compiler.writer import blocks
 from mflc.grammar.diagnostic import Diagnostic, MflError
 from mflc.grammar.formula import Apply, Formula, Name, Number, apply
 
@@ -123,12 +122,8 @@ def stated_values(model: Model, statistics: Statistics) -> dict[str, float]:
 
 
 def blocks_of(model: Model) -> list[Block]:
-    found = []
-    for level, effects in random_effects(model).items():
-        joint = blocks(effects)
-        alone = [[eta.parameter] for eta in effects.etas if not any(eta.parameter in block for block in joint)]
-        found += [Block(level, tuple(names)) for names in (*joint, *alone)]
-    return found
+    levels = random_effects(model).items()
+    return [Block(level, tuple(names)) for level, effects in levels for names in effects.joined + effects.alone]
 
 
 def dose_columns(entry: int, dose: int) -> tuple[str, str]:

@@ -7,10 +7,10 @@ from itertools import product
 from math import prod
 
 from mflc.compiler.catalogue import OPTIONS
+from mflc.compiler.covariates import COVARIATE_VALUE, REFERENCE_VALUE
 from mflc.compiler.model import Eta, Form
 from mflc.compiler.reading.declarations import BUILTIN_INPUTS, Declarations
 from mflc.compiler.reading.names import COMPARTMENTS, check_flow, check_names, free_names
-from mflc.compiler.statistics import COVARIATE_VALUE, REFERENCE_VALUE
 from mflc.compiler.system import SHARED_PARAMETERS, form_names
 from mflc.grammar.diagnostic import Diagnostic, suggest
 from mflc.grammar.statements import SIGNATURES, Clause

@@ -117,7 +117,7 @@ def _random_effects(sample: Sample) -> Iterator[Diagnostic]:
     for level in ("IIV", "IOV"):
         if level in still_open or not any(sample.stated("COVARIANCE", "TRANSFORM")):
             continue
-        each = [m.iiv if level == "IIV" else m.iov for m in sample.models]
+        each = [m.levels[level] for m in sample.models]
         varying = {eta.parameter for effects in each for eta in effects.etas}
         if level == "IIV" and (sample.space.shared.error.iiv or "ERROR" in still_open):
             varying.add(ERROR_SCALE)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 
 from mflc.api.arguments import wrong
 from mflc.compiler import strictness, units
+from mflc.compiler.covariates import CATEGORICAL
 from mflc.compiler.features import settle
 from mflc.compiler.model import Model, Route
 from mflc.compiler.options import ALGORITHMS
 from mflc.compiler.reading.checks import MISMATCH, check_columns, check_space, unsupported
 from mflc.compiler.reading.spec import parse_spec, read_space
 from mflc.compiler.space import Space
-from mflc.compiler.statistics import CATEGORICAL
 from mflc.grammar.arguments import one_of, refuse
 from mflc.grammar.diagnostic import Diagnostic, MflError, in_order, raise_errors
 from mflc.grammar.formula import Name, Text

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from mflc.compiler.statistics import CATEGORICAL, covariate_effects
+from mflc.compiler.covariates import CATEGORICAL
+from mflc.compiler.statistics import covariate_effects
 from mflc.folders.analyses import holds, stored
 from mflc.folders.folder import read_manifest
 from mflc.grammar.arguments import refuse

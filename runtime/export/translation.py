@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from mflc.compiler.covariates import CATEGORICAL, Covariate
 from mflc.compiler.export.coding import Coder
 from mflc.compiler.export.mrgsolve import Mrgsolve
 from mflc.compiler.export.nlmixr2 import Nlmixr2
@@ -25,17 +26,15 @@ from mflc.compiler.export.program import (
 from mflc.compiler.export.rewriting import compares_text, rewrite, rewrite_statistics
 from mflc.compiler.model import Model
 from mflc.compiler.outputs import OUTPUT
+from mflc.compiler.statistics import OCCASION as OCCASION_COLUMN
 from mflc.compiler.statistics import (
-    CATEGORICAL,
     TIME_AFTER_DOSE,
-    Covariate,
     Statistics,
     columns_used,
     covariate_effects,
     error_cuts,
     statistics_of,
 )
-from mflc.compiler.statistics import OCCASION as OCCASION_COLUMN
 from mflc.compiler.system import System, system_of
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic

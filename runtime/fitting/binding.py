@@ -8,21 +8,19 @@ import numpy as np
 import pandas as pd
 
 from mflc.compiler.catalogue import EFFECTS, RESPONSES, is_saturable
+from mflc.compiler.covariates import CATEGORICAL, Covariate, level_label
 from mflc.compiler.families import METABOLITE, RESPONSE
 from mflc.compiler.model import Model
 from mflc.compiler.outputs import OUTPUT, predictions_of
 from mflc.compiler.statistics import (
-    CATEGORICAL,
     OCCASION,
     PREDICTION,
     TIME_AFTER_DOSE,
-    Covariate,
     Statistics,
     bare_statistics,
     columns_used,
     covariate_effects,
     error_cuts,
-    level_label,
     statistics_of,
     variance_names,
 )

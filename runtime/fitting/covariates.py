@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from mflc.compiler.statistics import TIME_AFTER_DOSE, Covariate, Level
+from mflc.compiler.covariates import Covariate, Level
+from mflc.compiler.statistics import TIME_AFTER_DOSE
 from mflc.grammar.diagnostic import Diagnostic, Span
 from mflc.grammar.formula import Apply, Formula, Name, Number, Text
 from mflc.runtime.arrays import Floats

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mflc.compiler.covariates import level_label
 from mflc.compiler.kernels import abi
-from mflc.compiler.statistics import OCCASION, eta_name, level_label
+from mflc.compiler.statistics import OCCASION, eta_name
 from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.engine import driver
 from mflc.runtime.engine import machine as at

@@ -8,7 +8,8 @@ from typing import NoReturn
 
 import numpy as np
 
-from mflc.compiler.statistics import CATEGORICAL, TIME_AFTER_DOSE, covariate_effects
+from mflc.compiler.covariates import CATEGORICAL
+from mflc.compiler.statistics import TIME_AFTER_DOSE, covariate_effects
 from mflc.grammar.arguments import refuse
 from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.data.columns import EVENT_COLUMNS

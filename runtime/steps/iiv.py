@@ -6,7 +6,7 @@ from math import log, prod
 
 import numpy as np
 
-from mflc.compiler.choices import Choices, EtaOptions, blocks_of, effects_at, forms_at
+from mflc.compiler.choices import Choices, EtaOptions, forms_at
 from mflc.compiler.model import Model
 from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.search import Routine
@@ -120,7 +120,7 @@ def _smaller(choices: Choices, model: Model, options: EtaOptions) -> Iterator[Mo
 
 def _placed(choices: Choices, model: Model, level: str, name: str) -> Iterator[Model]:
     """The eta on its own, and in each block."""
-    rest = [[p for p in block if p != name] for block in blocks_of(effects_at(model, level))]
+    rest = [[p for p in block if p != name] for block in model.levels[level].blocks]
     for target in ([], *filter(None, rest)):
         yield choices.with_blocks(model, level, [*rest, [*target, name]])
 
@@ -128,7 +128,7 @@ def _placed(choices: Choices, model: Model, level: str, name: str) -> Iterator[M
 def regrouped(choices: Choices, model: Model, level: str) -> Iterator[Model]:
     for name in choices.joinable(model, level):
         yield from _placed(choices, model, level, name)
-    blocks = blocks_of(effects_at(model, level))
+    blocks = model.levels[level].blocks
     for first, second in combinations(blocks, 2):
         yield choices.with_blocks(model, level, [*blocks, first + second])
 
@@ -146,7 +146,7 @@ def _likeliest(models: Iterable[Model], fit: Estimate) -> list[Model]:
     etas = {name.removeprefix("ETA_"): values for name, values in fit.etas.items() if values.std() > 0}
 
     def bic(model: Model) -> float:
-        blocks = ([etas[name] for name in block if name in etas] for block in blocks_of(model.iiv))
+        blocks = ([etas[name] for name in block if name in etas] for block in model.iiv.blocks)
         shared = sum(np.linalg.slogdet(np.corrcoef(block))[1] for block in blocks if len(block) > 1)
         return float(fit.n_subjects * shared + len(model.iiv.covariances) * log(fit.n_subjects))
 
@@ -167,7 +167,7 @@ def neighbours(visit: Visit, model: Model, options: EtaOptions) -> Iterator[Mode
         for new, form in ((name, forms[0]) for name, forms in options.items() if name not in now):
             if form and _are_akin(old, new):
                 moved = choices.with_etas(model, "IIV", {p: f for p, f in now.items() if p != old} | {new: form})
-                blocks = ([new if p == old else p for p in block] for block in blocks_of(model.iiv))
+                blocks = ([new if p == old else p for p in block] for block in model.iiv.blocks)
                 yield choices.with_blocks(moved, "IIV", blocks)
 
 

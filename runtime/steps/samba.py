@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from mflc.compiler.choices import forms_at
+from mflc.compiler.covariates import CATEGORICAL
 from mflc.compiler.model import CovariateEffect
-from mflc.compiler.statistics import CATEGORICAL, eta_name
+from mflc.compiler.statistics import eta_name
 from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.residuals import conditional_draws
