@@ -116,6 +116,6 @@ def test_faults_are_located(text, place, words):
 
 
 def test_reading_loads_no_numerical_library():
-    code = "import sys; from mflc.compiler.strictness import read; read(DEFAULT); print(*sys.modules)"
+    code = "import sys; from mflc.compiler.strictness import read; read('sigdigs > 1'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "scipy", "sympy", "casadi", "numba", "pandas"} & set(loaded)
