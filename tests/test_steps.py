@@ -2,20 +2,23 @@
 
 import inspect
 import json
+import re
 from dataclasses import replace
 from math import log
+from pathlib import Path
 from pkgutil import resolve_name
 from random import Random
 
 import pytest
 
 import mflc
+from mflc.compiler import options
 from mflc.compiler.choices import Choices
-from mflc.compiler.options import ALGORITHMS, Algorithm
+from mflc.compiler.options import ALGORITHMS
 from mflc.compiler.summary import block_text, summary
 from mflc.editor.assistance import complete
-from mflc.grammar import arguments
 from mflc.grammar.sources import Source
+from mflc.runtime.steps import iiv
 from mflc.runtime.steps.iiv import number_step
 
 ALL_IIV = "IIV?(@PK,EXP);COVARIANCE?(IIV,@IIV);"
@@ -244,22 +247,17 @@ def test_each_algorithm_has_a_generator_that_takes_its_options():
         assert keywords == [option.lower() for option in algorithm.options]
 
 
-def greedy(visit, *, rounds=10):
-    for _ in range(rounds):
-        model, choices = visit.incumbent, visit.choices
-        others = [other for _, other in choices.switched(model, "IIV", choices.eta_options("IIV", model))]
-        if (yield from visit.compare(others, "choices of one eta")) == model:
-            return
-
-
-def test_one_entry_adds_an_algorithm(monkeypatch):
+def test_the_manuals_entry_adds_an_algorithm(monkeypatch):
     text = "ROUTE(IV);PERIPHERALS(1);IIV?(@PK,EXP);SEARCH(IIV, GREEDY%s)"
     assert not mflc.check(text % "").ok
-    entry = Algorithm(f"{__name__}:greedy", "Switches the best eta.", {"ROUNDS": arguments.whole(1, 100)})
-    monkeypatch.setitem(ALGORITHMS["IIV"], "GREEDY", entry)
+    page = (Path(__file__).parents[1] / "docs/extending.md").read_text("utf-8").partition("## A search algorithm")[2]
+    generator, entry = re.findall(r"(?s)```python\n(.*?)```", page)[:2]
+    exec(generator, names := dict(vars(iiv)))
+    monkeypatch.setattr(iiv, "greedy", names["greedy"], raising=False)
+    monkeypatch.setitem(ALGORITHMS["IIV"], *eval(f"{{{entry}}}", vars(options)).popitem())
 
     assert not mflc.check(text % ", rounds = 0").ok
     offered = {suggestion.text: suggestion.detail for suggestion in complete(Source("SEARCH(IIV, "), 12)}
-    assert (offered["GREEDY"], "ROUNDS = " in offered) == (entry.summary, True)
+    assert (offered["GREEDY"], "ROUNDS = " in offered) == ("Adds or removes the best eta.", True)
     ofv = distance_from([["CL"], ["VC"], ["QP1"], ["VP1"]])
-    assert [len(search(text % options, ofv).final.model.iiv.etas) for options in (", rounds = 1", "")] == [3, 4]
+    assert [len(search(text % more, ofv).final.model.iiv.etas) for more in (", rounds = 1", "")] == [3, 4]

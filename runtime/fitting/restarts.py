@@ -60,7 +60,9 @@ class Search:
     def descend(self, x: Floats, points: Floats | None = None) -> None:
         self.starts += 1
         problem, limit = self.problem, self.optima[0][0] + _WORTH_SETTLING if self.optima else math.inf
-        solution = problem.minimise(x, points, _FINE if self.settles and not self.optima else _ROUGH, limit, self.reached)
+        solution = problem.minimise(
+            x, points, _FINE if self.settles and not self.optima else _ROUGH, limit, self.reached
+        )
         if not self.optima and math.isinf(solution.ofv):
             solution = problem.minimise(x, search_modes(problem, x).best.points, _FINE)
         if self.nested and not self.optima and solution.ofv > self.nested[0] - _SAME:
