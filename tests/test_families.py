@@ -170,7 +170,26 @@ def test_a_sequential_fit_keeps_the_drugs_own_estimates():
     assert {name: staged.parameters[name] for name in alone} == pytest.approx(alone, rel=5e-3)
     assert joint.ofv < staged.ofv - 0.05
     assert staged.bic - staged.ofv == pytest.approx(joint.bic - joint.ofv)
-    assert "sequential" in staged.uncertainty.failure
+
+
+def test_a_sequential_fit_carries_the_drugs_errors_into_the_response():
+    data, text = EXAMPLES / "response.csv", RESPONSE + "EFFECTCOMP(EMAX)"
+    alone = mflc.fit("ROUTE(ORAL); IIV([CL, VC], EXP); FILTER(DVID == 1)", data)
+    staged = mflc.fit(text + "; ESTIMATION(FOCEI, response = SEQUENTIAL)", data).uncertainty
+    for method in ("sandwich", "hessian"):
+        errors, expected = staged.standard_errors(method), alone.uncertainty.standard_errors(method)
+        assert {name: errors[name] for name in expected} == pytest.approx(expected, rel=0.01)
+
+    def held(factor):
+        values = alone.parameters | {"POP_MAT": alone.parameters["POP_MAT"] * factor}
+        return mflc.fit(text + "".join(f"; FIX({name}, {value})" for name, value in values.items()), data)
+
+    covariance, drug = pd.DataFrame(staged.hessian, staged.names, staged.names), list(alone.parameters)
+    slopes = pd.Series(np.linalg.solve(covariance.loc[drug, drug], covariance.loc[drug, "POP_MET"]), drug)
+    change = held(1.2).parameters["POP_MET"] - held(0.8).parameters["POP_MET"]
+    assert slopes["POP_MAT"] == pytest.approx(change / 0.4 / alone.parameters["POP_MAT"], rel=0.1)
+    conditional = covariance.loc["POP_MET", "POP_MET"] - slopes @ covariance.loc[drug, "POP_MET"]
+    assert conditional**0.5 == pytest.approx(held(1).uncertainty.standard_errors("hessian")["POP_MET"], rel=0.01)
 
 
 def test_the_drugs_structure_is_chosen_before_the_effect():

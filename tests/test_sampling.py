@@ -155,7 +155,7 @@ def test_the_sampled_gradient_is_that_of_the_quadrature(name):
     problem, x = problem_at(CASES[name].spec, DATA)
     sampler = Sampler(problem)
     expected = jacobian(lambda at: _quadrature(sampler, at, 9, 0.05)[0].sum(), x, 1e-3)
-    found = integrate(sampler, x, 1, 0.01).moved(x).scores.sum(axis=0)
+    found = integrate(sampler, x, 1, 0.01).near([x])[1][0].sum(axis=0)
     np.testing.assert_allclose(found, expected, rtol=0.01, atol=0.06)
 
 

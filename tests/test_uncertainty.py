@@ -129,3 +129,17 @@ def test_significant_digits_measure_the_way_to_the_optimum():
 )
 def test_no_errors_for_what_the_data_cannot_settle(text, failure):
     assert failure in uncertainty_of(*fitted(MODEL + text)).failure
+
+
+def test_errors_on_a_corner_of_laplaces_ofv_are_near_the_marginal_likelihoods(reference):
+    values = {"POP_CL": 5.164913, "POP_QP1": 2.029461, "POP_VC": 4.908842, "POP_VP1": 10.76686, "IIV_CL": 0.1615647}
+    values |= {"IIV_QP1": 0.0646274, "IIV_VC": 0.1238569, "IIV_VP1": 0.1390729, "SIGMA_PROP": 0.0692552}
+    text = "ROUTE(IV); BLQ(M3); PERIPHERALS(1); IIV([CL, QP1, VC, VP1], EXP)"
+    text += "".join(f"; INIT({name}, {value})" for name, value in values.items())
+    laplace, sampled = (
+        mflc.fit(text + more, reference / "datasets/bauer_blq.csv", evaluate=True).uncertainty
+        for more in ("", "; ESTIMATION(SAEM)")
+    )
+    assert laplace.failure is None
+    # The fixed effects. Two variances are so ill determined that their curvature differs between the two OFVs.
+    np.testing.assert_allclose(laplace.hessian.diagonal()[:4] ** 0.5, sampled.hessian.diagonal()[:4] ** 0.5, rtol=0.15)

@@ -1,7 +1,7 @@
-"""The covariance of a fit's estimates, from differences of the exact gradient."""
+"""The covariance of a fit's estimates, or why there is none."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 from weakref import WeakKeyDictionary
@@ -9,22 +9,21 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from mflc.compiler.families import BASELINE
+from mflc.compiler.model import Setting
+from mflc.compiler.stages import drug_parameters, precursor
 from mflc.grammar.arguments import refuse
 from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.engine.machine import VARIANCE
-from mflc.runtime.fitting.estimation import at_stated_values, is_sampled
-from mflc.runtime.fitting.problem import REPORTING, Problem
+from mflc.runtime.evaluation.curvature import curvature
+from mflc.runtime.fitting.binding import bind
+from mflc.runtime.fitting.estimation import at_stated_values, evaluate
+from mflc.runtime.fitting.problem import Problem
 from mflc.runtime.fitting.result import Estimate
-from mflc.runtime.sampling.importance import Integral
-from mflc.runtime.sampling.sampler import Sampler
 from mflc.runtime.soundness import flaws, is_sound
 
 Method = Literal["sandwich", "hessian"]
 
-_LONGEST_STEP, _STEP_IN_ERRORS = 0.01, 0.1  # in the optimiser's coordinates, and in standard errors
-_MANY = 1000  # subjects, whose standard errors make the steps so short that one side suffices
-_NO_CHANGE = 1e-9  # of a subject's OFV over a step
 _SINGULAR = 1e-7  # the least eigenvalue of the Hessian with a unit diagonal that differences can tell from zero
 
 
@@ -41,6 +40,7 @@ class Uncertainty:
     failure: str | None = None  # why the matrices are NaN, wholly or for the parameters at a boundary
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of the thetas and variances
     method: Method = "sandwich"  # the default; S is singular unless the subjects outnumber the parameters
+    influences: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # R⁻¹ times each subject's gradient
 
     @property
     def shortfall(self) -> str | None:
@@ -92,34 +92,57 @@ def _calculate(estimate: Estimate, study: Study) -> Uncertainty:
         return replace(result, failure=is_sound(estimate).reason)
     if not names:
         return replace(result, significant_digits=math.inf)
-    if estimate.model.sequential and estimate.model.structure.extension.response != BASELINE:
-        return replace(result, failure="a sequential fit is no optimum of one likelihood; fit the response jointly")
     problem, _, x = at_stated_values(estimate.model, study)
-    problem.accuracy = REPORTING
-    coordinates = problem.coordinates
-    gradient, hessian, scores, slopes = _differences(problem, x, _objective(problem, x, estimate), names)
-    moving = np.isfinite(scores).all(axis=0) & (np.abs(scores).max(axis=0) > _NO_CHANGE / _LONGEST_STEP)
-    idle = [name for name, moves in zip(coordinates.names, moving, strict=True) if not moves]
+    coordinates, found = problem.coordinates, curvature(problem, x, estimate, names)
+    idle = [name for name, moves in zip(coordinates.names, found.moving, strict=True) if not moves]
     edges = _boundaries(estimate, problem, x)
     result = replace(result, idle=frozenset(idle), failure=next(iter(edges.values()), None))
     held, unknown = _held(problem, edges, idle)
-    free = np.array([name not in held for name in coordinates.names])
-    hessian, scores, slopes, gradient = hessian[np.ix_(free, free)], scores[:, free], slopes[:, free], gradient[free]
-    if unknown >= {*names} or (objection := _objection(hessian, [name for name in idle if name not in held])):
+    gradient, hessian, scores, slopes = found.only([name not in held for name in coordinates.names])
+    first = _first_stage(estimate, study, unknown, len(scores))
+    # The directions that leave a first stage's estimates alone, and a move that follows each of those.
+    given = np.nan_to_num(slopes[[names.index(name) for name in first.names]])
+    lengths = np.linalg.norm(given, axis=1)[:, None]
+    basis = np.linalg.svd(given / lengths).Vh[len(given) :].T if len(given) else np.eye(len(hessian))
+    objection = first.failure or _objection(basis.T @ hessian @ basis, [name for name in idle if name not in held])
+    if objection or unknown >= {*names}:
         return replace(result, failure=result.failure or objection)
     slopes[[name in unknown for name in names]] = math.nan
-    response = slopes @ np.linalg.inv(hessian)  # of the estimates to a change in the gradient
-    influences, covariance = response @ scores.T, 2 * response @ slopes.T
+    response = slopes @ basis @ np.linalg.inv(basis.T @ hessian @ basis) @ basis.T  # to a change in the gradient
+    carried = (slopes - response @ hessian) @ np.linalg.pinv(given / lengths) / lengths.T
+    influences = response @ scores.T + carried @ first.influences
+    covariance = 2 * response @ slopes.T + carried @ first.hessian @ carried.T
     # An estimate near zero, as a covariance may be, is settled when it moves little beside its standard error.
     moves = np.abs(response @ gradient) / np.maximum(np.abs(values), np.sqrt(covariance.diagonal()))
-    digits = math.nan if edges else -math.log10(max(float(moves.max()), 1e-16))
+    digits = math.nan if edges else min(-math.log10(max(float(moves.max()), 1e-16)), first.significant_digits)
     ranges = {theta.name: (theta.lower, theta.upper) for theta in coordinates.thetas}
     ranges |= {name: (0.0, math.inf) for (a, b), name in coordinates.elements.items() if a == b}
     method: Method = "sandwich" if len(scores) > len(names) else "hessian"
     sandwich = influences @ influences.T
-    return replace(
-        result, sandwich=sandwich, hessian=covariance, significant_digits=digits, ranges=ranges, method=method
+    return Uncertainty(
+        names, values, sandwich, covariance, digits, result.idle, result.failure, ranges, method, influences
     )
+
+
+def _first_stage(estimate: Estimate, study: Study, unknown: set[str], subjects: int) -> Uncertainty:
+    """Of the drug's parameters in a sequential fit, which carry their error into the rest (Murphy and Topel).
+
+    Any other fit has none. The stage's baseline shares nothing with the drug, so any values serve for it.
+    """
+    model, empty = estimate.model, np.zeros((0, 0))
+    none = Uncertainty((), np.zeros(0), empty, empty, math.inf, influences=np.zeros((0, subjects)))
+    simpler = model.sequential and model.structure.extension.response not in ((), BASELINE) and precursor(model)
+    if not simpler:
+        return none
+    drug = drug_parameters(simpler, bind(simpler, study).statistics) - estimate.fixed
+    settings = tuple(Setting(name, value, name not in drug) for name, value in estimate.parameters.items())
+    stage = _calculate(evaluate(replace(simpler, settings=settings), study), study)
+    if not (kept := [k for k, name in enumerate(stage.names) if name not in unknown]):
+        return none
+    if np.isnan(covariance := stage.hessian[np.ix_(kept, kept)]).any():
+        return replace(none, failure=f"for the drug alone, {stage.failure}")
+    names = tuple(stage.names[k] for k in kept)
+    return replace(stage, names=names, hessian=covariance, influences=stage.influences[kept], failure=None)
 
 
 def _boundaries(estimate: Estimate, problem: Problem, x: Floats) -> dict[str, str]:
@@ -145,54 +168,12 @@ def _held(problem: Problem, edges: Mapping[str, str], idle: list[str]) -> tuple[
     return held | singular.intersection(idle), unknown
 
 
-def _objective(problem: Problem, x: Floats, estimate: Estimate) -> Callable[[Floats], Floats]:
-    """Each subject's OFV near x. It leaves the gradients in the machine's scores."""
-    if not is_sampled(problem):
-        points = problem.points_of(x, estimate.etas)
-        return lambda position: problem.evaluate(position, points, gradient=True).objectives
-    integral = Integral(Sampler(problem), x, estimate.model.sampling.seed).sketch().refine(times=len(x))
-
-    def sampled(position: Floats) -> Floats:
-        moved = integral.moved(position)
-        problem.machine.scores[:] = np.vstack([moved.scores, moved.scores.sum(axis=0)])
-        return moved.objectives
-
-    return sampled
-
-
-def _differences(
-    problem: Problem, x: Floats, objective: Callable[[Floats], Floats], names: tuple[str, ...]
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """By the coordinates: the gradient, the Hessian, each subject's gradient, and the slopes of the named values."""
-    machine, size = problem.machine, len(x)
-
-    def at(position: Floats) -> Floats:
-        objectives = objective(position)
-        gradient = machine.scores[machine.subjects, :size].copy()
-        values = problem.values(position)
-        row = np.concatenate([gradient, objectives, [values[name] for name in names]])
-        return row if np.isfinite(row).all() else np.full_like(row, math.nan)
-
-    centre = at(x)
-    # The subjects' scores gauge each theta's standard error, whatever its unit. Those of Ω are of order one.
-    thetas, steps = len(problem.coordinates.thetas), np.full(size, _LONGEST_STEP)
-    information = np.nan_to_num(np.linalg.norm(machine.scores[: machine.subjects, :thetas], axis=0)) / 2
-    steps[:thetas] /= np.maximum(1, information * _LONGEST_STEP / _STEP_IN_ERRORS)
-    if machine.subjects < _MANY and not is_sampled(problem):
-        columns = np.column_stack([at(x + step) - at(x - step) for step in np.diag(steps)]) / (2 * steps)
-    else:
-        steps[0 if is_sampled(problem) else thetas :] /= 10
-        columns = np.column_stack([at(x + step) - centre for step in np.diag(steps)]) / steps
-    hessian, scores, slopes = np.split(columns, [size, size + machine.subjects])
-    return centre[:size], (hessian + hessian.T) / 2, scores, slopes
-
-
 def _objection(hessian: Floats, idle: list[str]) -> str | None:
     if not np.isfinite(hessian).all():
         return "the OFV has no value close to the estimates"
     if idle:
         return f"the data say nothing about {', '.join(idle)}"
-    if (hessian.diagonal() <= 0).any() or np.linalg.eigvalsh(_with_unit_diagonal(hessian))[0] < _SINGULAR:
+    if (hessian.diagonal() <= 0).any() or (np.linalg.eigvalsh(_with_unit_diagonal(hessian)) < _SINGULAR).any():
         return "the Hessian is not positive definite"
     return None
 

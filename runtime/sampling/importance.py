@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.engine import machine as at
 from mflc.runtime.sampling.lattice import normal_points
 from mflc.runtime.sampling.sampler import Mixture, Sampler
-from mflc.runtime.sampling.whitened import Whitened, batches, normal_densities, normalised
+from mflc.runtime.sampling.whitened import Whitened, batches, log_integrand, normal_densities, normalised
 
 PRECISION = 0.05  # the standard error of the OFV that is aimed at
 MOST_WORK = 3e7  # after which no subject gets more draws; a few seconds
@@ -47,11 +47,8 @@ class Integral:
         self._mixture = Mixture(found.counts, np.pad(found.centres, spare), np.pad(found.roots, (*spare, (0, 0))))
         self._next = copy.deepcopy(self._mixture)  # what the last draws suggest
         self._sizes = np.full(len(found.counts), _PILOT)
-        self._work = 0.0
-        self._begin(x)
-
-    def _begin(self, x: Floats) -> None:
-        self.x, self._space, count = x, Whitened(self.sampler, x), len(self._sizes)
+        self._work = 0.0  # for each point of a lattice
+        self.x, self._space, count = x, Whitened(sampler, x), len(found.counts)
         self.objectives, self.errors, self.scores = np.zeros(count), np.zeros(count), np.zeros((count, len(x)))
         self._spreads, self._peaks = np.zeros(count), np.zeros(count)  # of the weights: their variance, and the largest
 
@@ -77,9 +74,7 @@ class Integral:
         before = machine.work
         for draws in self._draw(everyone, gradient=False):
             self._suggest(draws)
-        self._work = (machine.work - before) / (
-            _PILOT * (self._mixture.counts + 1).sum()
-        )  # for each point of a lattice
+        self._work = (machine.work - before) / (_PILOT * (self._mixture.counts + 1).sum())
         self._sizes[:] = _FIRST
         self._improve(everyone, extend=False, gradient=gradient)
         return self._refine(_ROUGH, MOST_WORK / 4, gradient=gradient)
@@ -89,13 +84,28 @@ class Integral:
         work = max(MOST_WORK, 5 * self._work * _FIRST * (self._mixture.counts + 1).sum())  # at least one whole round
         return self._refine(precision, work * max(PRECISION / precision, 1) ** 2 / times, gradient=False)
 
-    def moved(self, x: Floats) -> Self:
-        """With the scores, at a point close by and on the same mixture, so that differences are smooth."""
-        twin = copy.copy(self)
-        twin._begin(x)
-        for draws in twin._draw(np.arange(len(self._sizes)), gradient=True):
-            twin.scores[draws.subjects] = twin._scores(draws)
-        return twin
+    def near(self, positions: Sequence[Floats]) -> tuple[Floats, Floats]:
+        """Each subject's OFV and gradient at points close by. The draws stay, so that differences are smooth.
+
+        The data's likelihood of a draw is computed anew only where a theta has moved that is not just a shift.
+        """
+        space, m = self._space, self.sampler.problem.machine
+        objectives, scores = np.zeros((len(positions), m.subjects)), np.zeros((len(positions), m.subjects, m.size))
+        spaces, directed = [Whitened(self.sampler, x) for x in positions], slice(m.variables - m.etas)
+        for subjects, u, parts, proposal in self._propose(np.arange(m.subjects)):
+            points = space.points(subjects, u)
+            here = self.sampler.perform(at.GRADIENTS, self.x, subjects, points)
+            for k, moved in enumerate(spaces):
+                same = (moved.x == self.x)[directed].all()
+                densities = here if same else self.sampler.perform(at.GRADIENTS, moved.x, subjects, points)
+                own, stretch = (
+                    moved.inverse @ (points - moved.mean[subjects, :, None]),
+                    moved.log_volume - space.log_volume,
+                )
+                weights, logarithms = normalised(log_integrand(densities, own) - proposal - stretch)
+                objectives[k, subjects] = -2 * (logarithms - math.log(_REPLICATES))
+                scores[k, subjects] = self._scores(moved, _Draws(subjects, own, weights, parts, densities[:, 1:]))
+        return objectives, scores
 
     def _refine(self, precision: float, work: float, *, gradient: bool) -> Self:
         """The worst subjects get four times the draws, and a part at their heaviest draw if that stands out."""
@@ -129,10 +139,13 @@ class Integral:
         for draws in self._draw(subjects, gradient=gradient):
             self._suggest(draws)
             if gradient:
-                self.scores[draws.subjects] = self._scores(draws)
+                self.scores[draws.subjects] = self._scores(self._space, draws)
 
-    def _draw(self, pending: Integers, *, gradient: bool) -> Iterator[_Draws]:
-        """From the mixture's parts, a wider copy of the first, and the prior, which bounds the weights."""
+    def _propose(self, pending: Integers) -> Iterator[tuple[Integers, Floats, Floats, Floats]]:
+        """From the mixture's parts, a wider copy of the first, and the prior, which bounds the weights.
+
+        Yields subjects, their draws, each part's share of the density there, and that density's logarithm.
+        """
         mixture, space, sizes, size = self._mixture, self._space, self._sizes, len(self._space.factor)
         totals = _REPLICATES * sizes * (mixture.counts + 1)
         for subjects in batches(sizes * (_MOST_PARTS + 1) + mixture.counts, pending, totals):
@@ -149,16 +162,18 @@ class Integral:
             u = np.concatenate([layer.reshape(groups, size, _REPLICATES, -1) for layer in layers], axis=3)
             u = u.reshape(groups, size, -1)
             parts, proposal = normalised(normal_densities(u, centres, roots) + np.log(counts)[:, None])
-            joint, densities = space.joint(at.GRADIENTS if gradient else at.DENSITIES, subjects, u)
+            yield subjects, u, parts[:, :-2], proposal
+
+    def _draw(self, pending: Integers, *, gradient: bool) -> Iterator[_Draws]:
+        for subjects, u, parts, proposal in self._propose(pending):
+            joint, densities = self._space.joint(at.GRADIENTS if gradient else at.DENSITIES, subjects, u)
             weights, logarithms = normalised(joint - proposal)
-            scatter = weights.reshape(groups, _REPLICATES, -1).sum(axis=2).var(axis=1, ddof=1)
+            scatter = weights.reshape(len(u), _REPLICATES, -1).sum(axis=2).var(axis=1, ddof=1)
             self.objectives[subjects] = -2 * (logarithms - math.log(_REPLICATES))
             self.errors[subjects] = 2 * np.sqrt(_REPLICATES * scatter)
-            self._spreads[subjects], self._peaks[subjects] = (
-                weights.var(axis=1) + 1e-30,
-                weights.max(axis=1) * u.shape[2],
-            )
-            yield _Draws(subjects, u, weights, parts[:, :-2], densities[:, 1:])
+            self._spreads[subjects] = weights.var(axis=1) + 1e-30
+            self._peaks[subjects] = weights.max(axis=1) * u.shape[2]
+            yield _Draws(subjects, u, weights, parts, densities[:, 1:])
 
     def _suggest(self, draws: _Draws) -> None:
         """Each part moves towards the moments of the draws that are its own. The heaviest draw may become a part."""
@@ -177,12 +192,12 @@ class Integral:
         self._next.centres[subjects, : centres.shape[1]] = space.points(subjects, centres.mT).mT
         self._next.roots[subjects, : roots.shape[1]] = space.factor @ roots
 
-    def _scores(self, draws: _Draws) -> Floats:
+    def _scores(self, space: Whitened, draws: _Draws) -> Floats:
         """Fisher's identity. With g half the gradient of ℓ, E[g] = 0 and E[g u'] = I serve as control variates.
 
         They leave no Monte Carlo error where the posterior is normal, and little beside a variance that is near zero.
         """
-        m, space, size = self.sampler.problem.machine, self._space, draws.u.shape[1]
+        m, size = self.sampler.problem.machine, draws.u.shape[1]
         gradient = space.factor.T / 2 @ draws.slopes[:, :size] + draws.u
         rows = np.concatenate([gradient, draws.u, draws.slopes[:, size:]], axis=1)
         means = rows @ draws.weights[..., None]
@@ -199,6 +214,6 @@ class Integral:
         scores[:, : m.variables - size] = expected[:, size:, 0]
         for term, (eta, k) in enumerate(m.shifts):
             scores[:, k] -= 2 * pull[:, eta] * m.shift_weights[draws.subjects, term]
-        changes = space.inverse @ m.factor_slopes[m.first_cell :]
+        changes = space.inverse @ space.slopes[m.first_cell :]
         scores[:, m.first_cell :] = 2 * np.einsum("kab,gab->gk", changes, unit - second)
         return scores

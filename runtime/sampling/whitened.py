@@ -4,10 +4,12 @@ Arrays run over subjects G, a mixture's parts K, etas n and draws S, in that ord
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from mflc.runtime.arrays import Floats, Integers
+from mflc.runtime.engine import machine as at
 from mflc.runtime.sampling.sampler import Mixture, Sampler
 
 _BATCH = 8000  # draws at a time, which stay in the processor's cache
@@ -20,7 +22,13 @@ class Whitened:
         self.sampler, self.x = sampler, x
         self.mean, factor = sampler.problem.prior(x)
         self.factor = np.nan_to_num(np.tril(factor), nan=1.0)  # the sampler gives no likelihood if Ω is not definite
-        self.inverse = np.linalg.inv(self.factor)
+        self.inverse, self.log_volume = np.linalg.inv(self.factor), np.log(self.factor.diagonal()).sum()
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """Of C, by coordinate."""
+        self.sampler.perform(at.GRADIENTS, self.x, np.zeros(0, np.int64), np.zeros((0, len(self.factor), 0)))
+        return self.sampler.problem.machine.factor_slopes.copy()
 
     def points(self, subjects: Integers, u: Floats) -> Floats:
         return self.mean[subjects, :, None] + self.factor @ u
@@ -31,9 +39,15 @@ class Whitened:
         return centres, self.inverse @ mixture.roots[subjects, :count]
 
     def joint(self, task: int, subjects: Integers, u: Floats) -> tuple[Floats, Floats]:
-        """The logarithm of the integrand, less n log(2π)/2, and the sampler's answer."""
+        """The logarithm of the integrand, and the sampler's answer."""
         densities = self.sampler.perform(task, self.x, subjects, self.points(subjects, u))
-        return -(densities[:, 0] + np.einsum("gns,gns->gs", u, u)) / 2, densities
+        return log_integrand(densities, u), densities
+
+
+def log_integrand(densities: Floats, u: Floats) -> Floats:
+    """Less n log(2π)/2, from the sampler's answer."""
+    logarithms: Floats = -(densities[:, 0] + np.einsum("gns,gns->gs", u, u)) / 2
+    return logarithms
 
 
 def normal_densities(u: Floats, centres: Floats, roots: Floats) -> Floats:
