@@ -92,6 +92,12 @@ class Evidence:
 
         return curves(*self._fitted, None if ids is None else names_in(ids))
 
+    @cached_property
+    def _residuals(self) -> pd.DataFrame:
+        from mflc.runtime.evaluation.residuals import residuals
+
+        return residuals(*self._fitted)
+
     @checking
     def residuals(
         self, *, replicates: int = REPLICATES, seed: int = SEED, max_samples: int | None = MAX_SAMPLES
@@ -99,9 +105,7 @@ class Evidence:
         """PRED, IPRED, IWRES, CWRES and NPDE of each scored observation. `replicates=0` leaves NPDE out."""
         import pandas as pd
 
-        from mflc.runtime.evaluation.residuals import residuals
-
-        table = residuals(*self._fitted)
+        table = self._residuals.copy()
         table.attrs["warnings"] = ()
         if replicates:
             drawn = _replicates(*self._fitted, replicates, seed, max_samples)
