@@ -253,6 +253,22 @@ def test_resampling_joins_the_report(folder):
     )
 
 
+def test_only_a_design_for_these_estimates_joins_the_report(run, folder):
+    regimen = {"dose": 320, "times": [0.5, 1, 2, 4, 8, 24], "subjects": 40}
+    found = mflc.design(folder, optimise="times", generations=2, **regimen)
+    mflc.design(re.sub(r"INIT\(POP_CL, .*\)", "INIT(POP_CL, 9)", run.final.mfl), out=folder, **regimen)
+    made = mflc.report(folder)
+    assert f"from {found.path.name}" in words(made.html) and (folder / "design-2.json").exists() and not made.warnings
+    np.testing.assert_allclose(made.tables["design"][["rse", "given_rse"]].T, [found.table.rse, found.given.table.rse])
+    pd.testing.assert_frame_equal(made.tables["design-schedule"], found.schedule)
+
+
+def test_a_joint_search_shows_its_front(report):
+    joint = mflc.run(FOUR + "SEARCH(JOINT, GA)", DATA)
+    assert mflc.report(joint).tables["front"]["ofv"].tolist() == [fit.ofv for fit in joint.front]
+    assert "front" not in report.tables
+
+
 def test_outputs_are_plotted_apart():
     data = pd.read_csv(EXAMPLES / "binary.csv", na_values=".")
     made = mflc.report(mflc.fit("ROUTE(ORAL); DIRECTEFFECT(LINEAR); ERROR(BINARY, dvid = 2)", data, evaluate=True))

@@ -17,7 +17,7 @@ from mflc.api.report import failure
 from mflc.compiler.kernels.native import cached_text
 from mflc.folders.files import store
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.reporting import answer, etas, goodness, identifiability, predictive, record, resamples, searching
+from mflc.reporting import answer, design, etas, goodness, identifiability, predictive, record, resamples, searching
 from mflc.reporting.parts import FORMS, Block, Plot, Section, Table, Text
 from mflc.reporting.subject import Subject
 from mflc.results.tables import table_csv
@@ -35,7 +35,11 @@ _OUTLINE: dict[tuple[str, str], dict[str, Part]] = {
         "The formulas": answer.formulas,
         "The parameter table": answer.parameters,
     },
-    ("search", "The search"): {"The search tree": searching.trees, "The decisions": searching.decisions},
+    ("search", "The search"): {
+        "The search tree": searching.trees,
+        "The decisions": searching.decisions,
+        "The front": searching.front,
+    },
     ("candidates", "Candidates"): {"The candidates": searching.candidates},
     ("certainty", "How sure is the choice?"): {
         "The BIC weights": resamples.weights,
@@ -59,6 +63,7 @@ _OUTLINE: dict[tuple[str, str], dict[str, Part]] = {
         "The case deletions": resamples.influence,
         "The profile likelihoods": identifiability.profiles,
     },
+    ("design", "A further study"): {"The design": design.design},
     _WARNINGS: {
         "The warnings": record.warnings,
         "The rules of thumb": record.cautions,

@@ -56,7 +56,7 @@ def pairs(s: Subject) -> Iterator[Block]:
 
 
 def covariates(s: Subject) -> Iterator[Block]:
-    etas, (columns, relations) = _etas(s), _relations(s)
+    etas, (columns, relations) = _etas(s), s.once(_relations, s)
     if not relations:
         yield from [Text("The dataset has no column that mflc takes for a covariate.", "note")] * bool(etas)
         return
@@ -84,7 +84,7 @@ def covariates(s: Subject) -> Iterator[Block]:
 
 def missed(s: Subject) -> Iterator[Block]:
     """By Fisher's z, which needs one degree of freedom. In 50 relations, chance gives one such in 40 studies."""
-    columns, relations = _relations(s)
+    columns, relations = s.once(_relations, s)
     found = [
         f"{eta} with {name} (r = {number(r, '.2f')})"
         for eta, name, categories, r, known in relations

@@ -56,7 +56,7 @@ def strata(s: Subject) -> Iterator[Block]:
     model = s.fit.model
     wanted = [*["ADMID"] * (model.route == "IVORAL"), *(e.covariate for e in model.covariates[:1])]
     for k, column in enumerate(s.stratify or [name for name in wanted if name in s.study.columns], 1):
-        check = s.vpc(_against(s), corrected=True, stratify=column)
+        check = s.vpc(_against(s), corrected=True, stratify=(column,))
         yield Table(f"vpc-strata{k}", check.table)
         for output, name, title, rows in s.by_output(check.table):
             shown, remark = _points(s, check, output)

@@ -6,6 +6,7 @@ from itertools import takewhile
 from math import inf, isfinite
 
 import numpy as np
+import pandas as pd
 
 from mflc.compiler.candidates import Plan, describe
 from mflc.compiler.model import Structure
@@ -118,6 +119,18 @@ def decisions(s: Subject) -> Iterator[Block]:
         caption += " A path is an order of steps that ran beside the others: S structure, I IIV and R residual error."
     yield Text("Each decision, and why", "heading")
     yield Table("decisions", log, columns, caption)
+
+
+def front(s: Subject) -> Iterator[Block]:
+    if not (s.run and any(d.step == "JOINT" for d in s.run.decisions) and (fits := s.run.front)):
+        return
+    rows = [(fit.n_estimated, fit.ofv, fit.bic, fit.description) for fit in fits]
+    columns = {"n_estimated": ("Params", ".0f"), "ofv": ("OFV", ".2f"), "bic": ("BIC", ".2f"), "model": ("Model", "")}
+    chosen = [k for k, fit in enumerate(fits) if fit is s.fit]
+    caption = "Each fits better than every other model that was fitted with no more parameters."
+    caption += " The first of the ranking is shaded." * bool(chosen)
+    yield Text("The best fit for each size", "heading")
+    yield Table("front", pd.DataFrame(rows, columns=list(columns)), columns, caption, marked=chosen)
 
 
 def candidates(s: Subject) -> Iterator[Block]:

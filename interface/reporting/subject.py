@@ -1,10 +1,10 @@
 """The run or fit that a report is of, and what several of its sections share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from mflc.runtime.evaluation.population import Population
 from mflc.runtime.evaluation.predictive import Vpc
 from mflc.runtime.evaluation.replicates import FEWEST
 
-R = TypeVar("R", bound=Resampled)
+R, T = TypeVar("R", bound=Resampled), TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Subject:
     result: Run | Fit
     draws: Mapping[str, Any]  # replicates, seed and max_samples
     stratify: Sequence[str]
-    _checks: dict[object, Vpc] = field(default_factory=dict)
+    _known: dict[object, Any] = field(default_factory=dict)
 
     def checked(self) -> "Subject":
         """A wrong option is refused, where a part that fails is only shown."""
@@ -71,12 +71,14 @@ class Subject:
             manifest if path and manifest and ("outcome" not in manifest or holds(manifest, path, self.result)) else {}
         )
 
-    @cached_property
-    def _resampled(self) -> tuple[Resampled, ...]:
-        return stored(self.result)
+    def once(self, work: Callable[..., T], *args: object, **options: Any) -> T:
+        """For what several parts need."""
+        if (key := (work, *args, *options.items())) not in self._known:
+            self._known[key] = work(*args, **options)
+        return cast(T, self._known[key])
 
     def latest(self, kind: type[R]) -> R | None:
-        return next((found for found in reversed(self._resampled) if isinstance(found, kind)), None)
+        return next((found for found in reversed(self.once(stored, self.result)) if isinstance(found, kind)), None)
 
     @cached_property
     def population(self) -> Population:
@@ -106,11 +108,8 @@ class Subject:
             if len(rows := table[table["DVID"] == output]):
                 yield output, name * (len(self.outputs) > 1), f", {title}" * (len(self.outputs) > 1), rows
 
-    def vpc(self, against: str, *, corrected: bool = False, stratify: str = "") -> Vpc:
-        if (key := (against, corrected, stratify)) not in self._checks:
-            columns = [stratify] * bool(stratify)
-            self._checks[key] = self.fit.vpc(against=against, corrected=corrected, stratify=columns, **self.draws)
-        return self._checks[key]
+    def vpc(self, against: str, *, corrected: bool = False, stratify: tuple[str, ...] = ()) -> Vpc:
+        return self.once(self.fit.vpc, against=against, corrected=corrected, stratify=stratify, **self.draws)
 
     def error_of(self, output: Any) -> str:
         return self.fit.model.errors.get(output, self.fit.model.error).form
