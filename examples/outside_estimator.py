@@ -1,21 +1,18 @@
 """mflc's search with another estimator: pooled least squares by SciPy, on mflc's predictions."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import least_squares
 
 import mflc
-from mflc.compiler.model import DataRules, Setting
-from mflc.runtime.data.dataset import read_study
-from mflc.runtime.fitting.estimation import predict
 
 SPEC = "ABSORPTION([FO, ZO]); LAGTIME([OFF, ON]); IIV(NONE); ERROR(ADD)"
 STARTS = {"POP_CL": 3.0, "POP_VC": 30.0, "POP_MAT": 0.7, "POP_MDT": 0.1}
 
-study = read_study(Path(__file__).with_name("theophylline.csv"), DataRules())
-observed = study.records["dv"][study.records["scored"]]
+data = pd.read_csv(Path(__file__).with_name("theophylline.csv"), na_values=".")
+observed = data["DV"].dropna().to_numpy()
 
 
 def pooled(model, parents):
@@ -23,16 +20,16 @@ def pooled(model, parents):
     starts = STARTS | (min(parents, key=lambda fit: fit.ofv).parameters if parents else {})
 
     def residuals(logarithms):
-        settings = tuple(map(Setting, names, np.exp(logarithms)))
-        return predict(replace(model, settings=settings), study) - observed
+        values = "".join(f"INIT({name}, {x})\n" for name, x in zip(names, np.exp(logarithms), strict=True))
+        return mflc.predict(mflc.write(model) + values, data)["PRED"].to_numpy() - observed
 
-    solution = least_squares(residuals, np.log([starts[name] for name in names]))
+    solution = least_squares(residuals, np.log([starts[name] for name in names]), ftol=1e-5)
     variance = np.mean(solution.fun**2)
     return mflc.Estimates(
         ofv=len(observed) * (np.log(variance) + 1),
         parameters=dict(zip(names, np.exp(solution.x), strict=True)) | {"SIGMA_ADD": variance},
-        n_subjects=study.n_subjects,
-        n_observations=study.n_observations,
+        n_subjects=data["ID"].nunique(),
+        n_observations=len(observed),
         converged=solution.success,
     )
 

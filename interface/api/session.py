@@ -54,8 +54,11 @@ class Resources:
 
     def working(self, study: Study, folder: Folder | None = None, name: str = FITS) -> AbstractContextManager[Workers]:
         """The workers, which keep their results in the folder's journal of this name."""
+        from mflc.api.first_run import compile_driver
         from mflc.runtime.work.workers import working
 
+        if self.scheduler is None:
+            compile_driver(self.progress)
         journal = folder.journal(name) if folder else None
         if journal and journal.keys:
             self.progress.note(f"Resuming: {journal.path} holds {count(len(journal.keys), 'finished job')}.")
@@ -67,7 +70,7 @@ def session(
     ready: Ready, inputs: Inputs | None, resources: Resources, written: str | None = None
 ) -> Iterator[tuple[Workers, Store]]:
     """The workers of a fit or a search, and a function that stores its result if there is a folder."""
-    from mflc.api.first_run import preparing
+    from mflc.api.first_run import prepare
 
     progress, record = resources.progress, None
     for warning in ready.warnings:
@@ -78,7 +81,8 @@ def session(
 
             opened = recording(resources.out, inputs, ready.data, ready.study, written, progress, resources.report)
             record = stack.enter_context(opened)
-        stack.enter_context(preparing(ready, resources))
+        if resources.scheduler is None:
+            prepare(ready, progress, bool(record) and resources.report)
         workers = stack.enter_context(resources.working(ready.study, record.folder if record else None))
 
         def store(result: R) -> R:

@@ -16,7 +16,6 @@ from mflc.grammar.diagnostic import Diagnostic, MflError
 from mflc.grammar.formula import Name
 from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
-from mflc.runtime.engine import driver
 from mflc.runtime.engine import machine as at
 from mflc.runtime.fitting import restarts, swarm
 from mflc.runtime.fitting.binding import bind
@@ -32,9 +31,6 @@ from mflc.runtime.fitting.standard import standard_form
 from mflc.runtime.sampling.importance import Integral, integrate
 from mflc.runtime.sampling.saem import saem
 from mflc.runtime.sampling.sampler import Sampler
-
-driver_is_cached = driver.is_cached
-
 
 _NO_SOLUTION = "look for a negative or zero parameter, or a steady state that saturable elimination cannot reach"
 _CAUSES = {

@@ -1,13 +1,11 @@
 """Runs jobs on threads or on a cluster, and remembers each result in a journal."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from mflc.compiler.kernels.native import cache_folder
 from mflc.runtime.data.study import Study
 from mflc.runtime.fitting import estimation
 from mflc.runtime.fitting.problem import Problem
@@ -33,16 +31,12 @@ class Pool(Protocol):
 class Threads:
     """Machine code takes no interrupt, so it runs on other threads while the caller waits and can call it off."""
 
-    def __init__(self, study: Study, count: int | None, progress: Progress) -> None:
+    def __init__(self, study: Study, count: int | None) -> None:
         self._study, self._count, self._closed = study, count or sharing.usable_cores(), False
         self._executor = ThreadPoolExecutor(self._count, "mflc", setattr, (sharing.thread, "recruit", self._recruit))
         self._unfinished: set[object] = set()
-        self._progress: Progress | None = progress
 
     def submit(self, work: Callable[[Study], T]) -> Future[T]:
-        if self._progress and not estimation.driver_is_cached():
-            self._progress.note(_compiling())
-        self._progress = None
         self._unfinished.add(token := object())
         return self._executor.submit(self._perform, work, token)
 
@@ -70,14 +64,6 @@ class Threads:
         if self._unfinished:
             estimation.cancel()
         self._executor.shutdown(cancel_futures=True)
-
-
-def _compiling() -> str:
-    folder = cache_folder().absolute()
-    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
-    if nearest.is_dir() and os.access(nearest, os.W_OK):
-        return "First run: compiling the estimator, which takes about 15 seconds and is done once."
-    return f"Compiling the estimator, for about 15 seconds. {folder} cannot keep it: set MFLC_CACHE_DIR."
 
 
 class Workers:
@@ -129,7 +115,7 @@ def working(
     """`workers` threads, by default one for each usable core; or else the workers of a Dask scheduler."""
     pool: Pool
     if scheduler is None:
-        pool = Threads(study, workers, progress)
+        pool = Threads(study, workers)
     else:
         from mflc.runtime.work.cluster import Cluster
 
