@@ -1,7 +1,4 @@
-"""Runs mflc without a spec on every real PK dataset, then SIR, SRI and RSI over the spec that it wrote.
-
-python benchmarks/datasets.py --reference FOLDER [DATASET...]
-"""
+"""Runs mflc without a spec on every real PK dataset, then SIR, SRI and RSI over the spec that it wrote."""
 
 import math
 import re
@@ -14,10 +11,9 @@ from pathlib import Path
 import click
 
 import mflc
+from benchmarks.shared import dataset, header, reference_option, row
 from mflc.compiler.candidates import describe
 from mflc.compiler.model import Model
-from mflc.folders.folder import FINAL
-from mflc.grammar.diagnostic import MflError
 
 ROUTES = {
     **dict.fromkeys(("phenobarbital", "tobramycin", "nimotuzumab", "mavoglurant"), "IV"),
@@ -65,13 +61,13 @@ def study(name: str, data: Path, folder: Path, workers: int | None) -> tuple[lis
     began = time.perf_counter()
     run = mflc.run(None, data, route=ROUTES[name], out=folder, workers=workers)
     seconds = time.perf_counter() - began
-    (written,) = (path for path in folder.glob("*.mfl") if path.name != FINAL)
+    (written,) = (path for path in folder.glob("*.mfl") if path.name != "final.mfl")
     space = re.sub(r"(?im)^\s*STRATEGY\([^)]*\)", "", written.read_text("utf-8"))
     faults, bics = list(missing(name, run.final.model)), []
     for order in ORDERS:
         try:
             bics.append(mflc.run(f"{space}\nSTRATEGY({order})", data, route=ROUTES[name], workers=workers).final.bic)
-        except MflError as error:
+        except mflc.MflError as error:
             bics.append(math.nan)
             faults.append(f"{order} failed: {error.diagnostics[0].message}")
         faults += [f"{order} is lower by {run.final.bic - bics[-1]:.2f}"] * (bics[-1] < run.final.bic - TIE)
@@ -81,23 +77,21 @@ def study(name: str, data: Path, folder: Path, workers: int | None) -> tuple[lis
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(ROUTES)), metavar="[DATASET]...")
-@click.option("--reference", required=True, envvar="MFLC_REFERENCE_DIR", type=click.Path(exists=True, path_type=Path))
+@reference_option
 @click.option("--out", type=click.Path(path_type=Path), help="Keep the run folders here.")
 @click.option("--workers", type=click.IntRange(1))
 def main(names: tuple[str, ...], reference: Path, out: Path | None, workers: int | None) -> None:
-    heads = ["Dataset", "Start BIC", *ORDERS, "Default", "Default's seconds", "Models", "Final model", "Shortfall"]
-    print(f"| {' | '.join(heads)} |\n|---|{'--:|' * 7}---|---|", flush=True)
+    figures = "Start BIC", *ORDERS, "Default", "Default's seconds", "Models"
+    header("Dataset", *(f"{title}:" for title in figures), "Final model", "Shortfall")
     short = False
     with tempfile.TemporaryDirectory() as scratch:
         for name in names or ROUTES:
             try:
-                cells, faults = study(
-                    name, reference / "datasets" / f"{name}.csv", (out or Path(scratch)) / name, workers
-                )
-            except MflError as error:
-                cells, faults = [""] * (len(heads) - 2), [error.diagnostics[0].message]
+                cells, faults = study(name, dataset(reference, name), (out or Path(scratch)) / name, workers)
+            except mflc.MflError as error:
+                cells, faults = [""] * (len(figures) + 1), [error.diagnostics[0].message]
             short |= bool(faults)
-            print(f"| {' | '.join([name, *cells, '; '.join(faults)])} |", flush=True)
+            row(name, *cells, "; ".join(faults))
     sys.exit(int(short))
 
 

@@ -1,9 +1,9 @@
-"""The figures of docs/design.md: python benchmarks/design.py accuracy | tables | refit [STUDIES] [SUBJECTS]"""
+"""The figures of docs/design.md."""
 
-import sys
 import time
 from dataclasses import replace
 
+import click
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -72,7 +72,12 @@ def monte_carlo(size, design, batches=25, subjects=4000):
     return np.linalg.det(matrix) ** (1 / len(matrix)), shares.std() / batches**0.5
 
 
+main = click.Group(help=__doc__)
+
+
+@main.command()
 def accuracy():
+    """Each integrator's criterion against plain Monte Carlo."""
     for size in FORMULAS:
         for name, design in designs(size).items():
             truth, error = monte_carlo(size, design)
@@ -97,7 +102,9 @@ def search(size, optimise, integrator, optimiser):
     print(f"CPU {time.process_time() - began:.1f} s", flush=True)
 
 
+@main.command()
 def tables():
+    """The integrators and the optimisers, as in the paper's Tables 1 and 2."""
     for optimise in ("doses", "doses,samples"):
         for integrator in ("quadrature", "sparse"):
             search(4, optimise, integrator, "PSO")
@@ -107,7 +114,10 @@ def tables():
         search(size, "doses,samples", "quadrature", "PSO")
 
 
-def refit(studies=400, subjects=500):
+@main.command()
+@click.option("--studies", default=400, show_default=True)
+@click.option("--subjects", default=500, show_default=True)
+def refit(studies, subjects):
     """The criterion that the estimates show is det(their covariance)^(-1/p). Summed counts are sufficient."""
     for size in FORMULAS:
         estimates, predicted, began = [], [], time.process_time()
@@ -135,4 +145,4 @@ def refit(studies=400, subjects=500):
 
 
 if __name__ == "__main__":
-    {"accuracy": accuracy, "tables": tables, "refit": refit}[sys.argv[1]](*map(int, sys.argv[2:]))
+    main()

@@ -1,16 +1,9 @@
-"""Checks exports in their targets: nlmixr2 evaluates each at mflc's estimates, and Pharmpy reads each control stream.
-
-micromamba create -y -p R_DIR -c conda-forge r-nlmixr2 c-compiler cxx-compiler fortran-compiler make r-jsonlite
-python3.12 -m venv PHARMPY_DIR && PHARMPY_DIR/bin/pip install pharmpy-core
-python benchmarks/exports.py --reference FOLDER --nlmixr2 R_DIR --pharmpy PHARMPY_DIR
-"""
+"""Checks exports in their targets: nlmixr2 evaluates each at mflc's estimates, and Pharmpy reads control streams."""
 
 import contextlib
 import io
 import json
-import os
 import re
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -21,9 +14,20 @@ import numpy as np
 import pandas as pd
 
 import mflc
+from benchmarks.shared import (
+    HERE,
+    ROOT,
+    dataset,
+    header,
+    nlmixr2_option,
+    pharmpy_option,
+    reference_option,
+    row,
+    rscript,
+    timed,
+)
 from mflc.compiler.model import Structure
 
-HERE = Path(__file__).parent
 PREDICTIONS, OFV = 1e-5, 0.1
 
 
@@ -148,8 +152,7 @@ class Expected:
 
 def prepare(case: Case, reference: Path, folder: Path) -> Expected:
     rows = io.StringIO("\n".join(case.dataset.split()))
-    path = reference / "datasets" / f"{case.dataset}.csv"
-    path = HERE.parent / "examples" / case.dataset if case.dataset.endswith(".csv") else path
+    path = ROOT / "examples" / case.dataset if case.dataset.endswith(".csv") else dataset(reference, case.dataset)
     data = pd.read_csv(rows if "," in case.dataset else path)
     data = data[data["ID"].isin(data["ID"].unique()[: case.subjects])]
     fit = mflc.fit(case.spec, data, evaluate=not case.fitted)
@@ -222,33 +225,30 @@ def in_pharmpy(case: Case, expected: Expected, folder: Path) -> tuple[list[str],
 
 
 @click.command(help=__doc__)
-@click.option("--reference", type=click.Path(exists=True, path_type=Path), required=True, help="Holds datasets/.")
-@click.option("--nlmixr2", type=click.Path(exists=True, path_type=Path), help="The environment with bin/Rscript.")
-@click.option("--pharmpy", type=click.Path(exists=True, path_type=Path), help="The environment with bin/python.")
+@reference_option
+@nlmixr2_option
+@pharmpy_option
 @click.option("--keep", type=click.Path(path_type=Path), help="A new folder in which to leave the exports.")
 @click.argument("names", type=click.Choice(list(CASES)), nargs=-1)
 def main(reference: Path, nlmixr2: Path | None, pharmpy: Path | None, keep: Path | None, names: tuple[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         root, cases = (keep or Path(scratch)).resolve(), {name: CASES[name] for name in names or CASES}
         expected = {name: prepare(case, reference, root / name) for name, case in cases.items()}
-        header, checks = ["Model"], []
+        titles, checks = ["Model"], []
         if nlmixr2:
-            path = f"{nlmixr2.absolute() / 'bin'}{os.pathsep}{os.environ['PATH']}"
-            command = [nlmixr2 / "bin/Rscript", HERE / "exports.R", *(root / name / "nlmixr2" for name in cases)]
-            with (root / "R.log").open("w") as log:
-                subprocess.run(command, env=os.environ | {"PATH": path}, stdout=log, stderr=log, check=True)
-            header += ["Predictions", "mflc's OFV", "nlmixr2's minus it"]
+            rscript(nlmixr2, "exports.R", *(root / name / "nlmixr2" for name in cases))
+            titles += ["Predictions", "mflc's OFV", "nlmixr2's minus it"]
             checks.append((in_nlmixr2, "nlmixr2"))
         if pharmpy:
             folders = (root / name / "nonmem" for name in cases)
-            subprocess.run([pharmpy / "bin/python", HERE / "exports_pharmpy.py", *folders], check=True)
-            header += ["Routine", "Pharmpy reads the same"]
+            timed(pharmpy / "bin/python", HERE / "exports_pharmpy.py", *folders)
+            titles += ["Routine", "Pharmpy reads the same"]
             checks.append((in_pharmpy, "nonmem"))
-        click.echo(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
+        header(*titles)
         passed = True
         for name, case in cases.items():
             results = [check(case, expected[name], root / name / target) for check, target in checks]
-            click.echo(f"| {' | '.join([case.title, *(cell for cells, _ in results for cell in cells)])} |")
+            row(case.title, *(cell for cells, _ in results for cell in cells))
             passed &= all(ok for _, ok in results)
     sys.exit(not passed)
 

@@ -1,21 +1,14 @@
-"""Prints the tables of docs/families.md: the search for warfarin's response, and searches on simulated studies.
+"""Prints the table of docs/families.md: searches on studies simulated from metabolite, binding and response models."""
 
-python benchmarks/families.py warfarin FOLDER
-python benchmarks/families.py recovery [SEEDS [CASE...]]
-"""
-
-import json
-import os
-import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
 
+import click
 import numpy as np
 import pandas as pd
 
 import mflc
+from benchmarks.inputs import observed
+from benchmarks.shared import header, row, with_values
 
 RESPONSES = (
     "ROUTE(ORAL); DIRECTEFFECT([LINEAR, EMAX, SIGMOID]); EFFECTCOMP([LINEAR, EMAX, SIGMOID]); INDIRECTEFFECT(*, *)"
@@ -49,47 +42,36 @@ CASES = {
 }
 
 
-def warfarin(folder: str) -> None:
-    data = str(Path(folder, "datasets", "warfarin_pkpd.csv"))
-    with tempfile.TemporaryDirectory() as cache:
-        command = [sys.executable, "-c", "from mflc.cli import main; main()"]
-        options = {"check": True, "capture_output": True, "env": os.environ | {"MFLC_CACHE_DIR": cache}}
-        subprocess.run([*command, "fit", "-e", "ROUTE(IV); FILTER(DVID == 1)", "--data", data], **options)
-        for label in ("compiling every kernel", "again"):
-            start = time.perf_counter()
-            done = subprocess.run([*command, "run", "-e", RESPONSES, "--data", data, "--json"], **options)
-            final = json.loads(done.stdout)["final"]
-            print(f"{label}: {time.perf_counter() - start:.1f} s, BIC {final['bic']:.2f}, {final['structure']}")
-
-
 def study(text: str, seed: int) -> tuple[str, pd.DataFrame]:
     """24 subjects at four doses. Each typical value is drawn within a factor of two of the table's."""
     model, random, binding = mflc.compile(text).model(), np.random.default_rng(seed), "TMDD" in text
-    names = [row["name"] for row in mflc.show(text).parameters]
+    names = [parameter["name"] for parameter in mflc.show(text).parameters]
     values = {f"POP_{name}": x * 2 ** random.uniform(-1, 1) for name, x in (LARGE if binding else SMALL).items()}
     values |= {name: 0.02 if "SIGMA" in name or "_IIV_" in name else 0.07 for name in names if name[:3] != "POP"}
-    truth = text + "".join(f"; INIT({name}, {values[name]})" for name in names)
+    truth = with_values(text, {name: values[name] for name in names})
     doses, times = ((10, 40, 150, 600), DAYS) if binding else ((30, 100, 300, 900), HOURS)
     events = [(time, 0, dvid) for time in times for dvid in model.errors]
     rows = [(i + 1, *event) for i in range(24) for event in [(0, doses[i % 4], 1), *events]]
-    data = pd.DataFrame(rows, columns=["ID", "TIME", "AMT", "DVID"])
-    data.loc[data["AMT"] == 0, "DV"] = mflc.simulate(truth, design=data, seed=seed).table["DV"].to_numpy()
+    data = observed(truth, pd.DataFrame(rows, columns=["ID", "TIME", "AMT", "DVID"]), seed)
     return truth, data[~(data["DV"] < 1e-3)]
 
 
-def recovery(seeds: str = "3", *names: str) -> None:
-    print("| Truth | BIC less the refitted truth's, by seed | CPU (s) |\n|---|---|--:|")
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(CASES)))
+@click.option("--seeds", default=3, show_default=True)
+def main(names: tuple[str, ...], seeds: int) -> None:
+    header("Truth", "BIC less the refitted truth's, by seed", "CPU (s):")
     for name in names or CASES:
         true, searched, shared = CASES[name]
         gaps, seconds = [], []
-        for seed in range(1, int(seeds) + 1):
+        for seed in range(1, seeds + 1):
             truth, data = study(f"{shared}; {true}", seed)
             start = time.process_time()
             final = mflc.run(f"{shared}; {searched}", data, workers=1).final
             seconds.append(time.process_time() - start)
             gaps.append(f"{final.bic - mflc.fit(truth, data).bic:.2f}")
-        print(f"| {name} | {', '.join(gaps)} | {np.median(seconds):.1f} |", flush=True)
+        row(name, ", ".join(gaps), f"{np.median(seconds):.1f}")
 
 
 if __name__ == "__main__":
-    {"warfarin": warfarin, "recovery": recovery}[sys.argv[1]](*sys.argv[2:])
+    main()

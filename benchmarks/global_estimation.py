@@ -1,7 +1,4 @@
-"""Counts how often a fit from wrong starting values reaches the best known OFV, by default and with search = GLOBAL.
-
-python benchmarks/global_estimation.py --reference FOLDER
-"""
+"""Counts how often a fit from wrong starting values reaches the best known OFV, by default and with search = GLOBAL."""
 
 import statistics
 import time
@@ -10,13 +7,14 @@ from pathlib import Path
 
 import click
 import numpy as np
-from peers import CASES
 
 import mflc
+from benchmarks.peers import CASES
+from benchmarks.shared import reference_option
 
 
 @click.command(help=__doc__)
-@click.option("--reference", type=Path, envvar="MFLC_REFERENCE_DIR", required=True, help="Holds datasets/.")
+@reference_option
 @click.option("--cases", default="df", show_default=True, help="Letters of benchmarks/peers.py.")
 @click.option("--tries", default=20, show_default=True)
 @click.option("--first", default=1, show_default=True, help="The first try's seed.")

@@ -1,7 +1,4 @@
-"""Counts the verdicts of `identify` on simulated Michaelis-Menten studies, far below KM and spanning it.
-
-python benchmarks/identifiability.py
-"""
+"""Counts the verdicts of `identify` on simulated Michaelis-Menten studies, far below KM and spanning it."""
 
 import statistics
 import time

@@ -1,8 +1,5 @@
 """Prints the tables of docs/search.md on the joint search: against enumeration, and in the paper's space.
 
-    python benchmarks/joint.py --reference FOLDER [--seeds N] enumerate theophylline|warfarin_pk [--table F] [--replay]
-    python benchmarks/joint.py --reference FOLDER [--seeds N] paper
-
 `--table` keeps the enumeration's fits in a pickle, which runs as code when it is read: name only a file of your own.
 With `--replay` the searches look their fits up in it, which is quick but tests the optimisers alone, without the warm
 starts.
@@ -16,8 +13,8 @@ from pathlib import Path
 from statistics import median
 
 import click
-from strategies import measure
 
+from benchmarks.shared import DEVELOPMENT, dataset, fall_in_bic, header, reference_option, row, searched
 from mflc.api.loading import read_data, read_spec
 from mflc.compiler.choices import Choices
 from mflc.compiler.summary import summary
@@ -65,7 +62,7 @@ def enumerated(space, study, effort):
     return fits
 
 
-def searched(loaded, fit):
+def search_with(loaded, fit):
     """The winner and the number of fits."""
     proposals = []
 
@@ -78,24 +75,21 @@ def searched(loaded, fit):
     return interpret(develop(loaded.space, loaded.study, Progress()), submit, Progress()).winner, len(proposals)
 
 
-@click.group()
-@click.option("--reference", type=click.Path(exists=True, path_type=Path), envvar="MFLC_REFERENCE_DIR", required=True)
-@click.option("--seeds", default=10)
-@click.pass_context
-def main(context, reference, seeds):
-    context.obj = reference / "datasets", range(1, seeds + 1)
+main = click.Group(help=__doc__)
 
 
 @main.command("enumerate")
 @click.argument("name", type=click.Choice(list(SPACES)))
 @click.option("--table", type=click.Path(path_type=Path), help="A pickle of the fits. It runs as code: use your own.")
 @click.option("--replay", is_flag=True)
-@click.pass_obj
-def against_enumeration(given, name, table, replay):
-    (folder, seeds), (text, effort) = given, SPACES[name]
+@reference_option
+@click.option("--seeds", default=10, show_default=True)
+def against_enumeration(name, table, replay, reference, seeds):
+    """Each optimiser against the best of every model of a small space."""
+    text, effort = SPACES[name]
 
     def loaded(statement=""):
-        return read_data(read_spec(f"{text}\n{statement}", folder / f"{name}.csv"))
+        return read_data(read_spec(f"{text}\n{statement}", dataset(reference, name)))
 
     study = loaded().study
     if table and table.exists():
@@ -111,27 +105,27 @@ def against_enumeration(given, name, table, replay):
     def fit(p):
         return fits[p.model] if replay else estimate(p.model, study, p.parents, p.effort)
 
-    print("\n| Algorithm | Seeds that find it | Fits: median | Most | CPU (s) a search |\n|---|--:|--:|--:|--:|")
+    header("Algorithm", "Seeds that find it:", "Fits: median:", "Most:", "CPU (s) a search:")
     for method in METHODS if seeds else ():
         began = time.process_time()
-        runs = [searched(loaded(f"SEARCH(JOINT, {method}, seed = {seed})"), fit) for seed in seeds]
+        runs = [search_with(loaded(f"SEARCH(JOINT, {method}, seed = {seed})"), fit) for seed in range(1, seeds + 1)]
         missed, counts = [winner for winner, _ in runs if winner.proposal.model != ranked[0]], [n for _, n in runs]
         found, cpu = f"{len(runs) - len(missed)} of {len(runs)}", (time.process_time() - began) / len(runs)
-        print(f"| {method} | {found} | {median(counts):.0f} | {max(counts)} | {cpu:.1f} |", flush=True)
+        row(method, found, f"{median(counts):.0f}", max(counts), f"{cpu:.1f}")
         for winner in missed:
             click.echo(f"missed: {mixed_bic(winner.estimate):.2f} {summary(winner.proposal.model)}", err=True)
 
 
 @main.command()
-@click.pass_obj
-def paper(given):
-    folder, seeds = given
-    print("| Algorithm | Seed | Fall in BIC | Models | Wall (s) | CPU (s) | Winner |\n|---|--:|--:|--:|--:|--:|---|")
-    for method, seed in product(METHODS, seeds):
-        result, wall, cpu, _ = measure(folder / "warfarin_pk.csv", f"SEARCH(JOINT, {method}, seed = {seed})")
-        fall, final = result["start"]["bic"] - result["final"]["bic"], result["final"]["description"]
-        models = 1 + len(result["candidates"])
-        print(f"| {method} | {seed} | {fall:.1f} | {models} | {wall:.1f} | {cpu:.1f} | {final} |", flush=True)
+@reference_option
+@click.option("--seeds", default=2, show_default=True)
+def paper(reference, seeds):
+    """Whole commands on warfarin, in the paper's space."""
+    header("Algorithm", "Seed:", "Fall in BIC:", "Models:", "Wall (s):", "CPU (s):", "Winner")
+    for method, seed in product(METHODS, range(1, seeds + 1)):
+        run = searched(f"{DEVELOPMENT}; SEARCH(JOINT, {method}, seed = {seed})", dataset(reference, "warfarin_pk"))
+        figures = f"{fall_in_bic(run):.1f}", 1 + len(run.json["candidates"]), f"{run.wall:.1f}", f"{run.cpu:.1f}"
+        row(method, seed, *figures, run.json["final"]["description"])
 
 
 if __name__ == "__main__":

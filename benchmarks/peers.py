@@ -1,39 +1,31 @@
-"""Times nlmixr2 and mflc on the same six fits, and a whole structural search. Run it on an idle Linux machine.
-
-micromamba create -y -p DIR -c conda-forge r-nlmixr2 c-compiler cxx-compiler fortran-compiler make r-jsonlite
-python benchmarks/peers.py --nlmixr2 DIR --reference FOLDER --timings nlmixr2.json
-"""
+"""Six fits that nlmixr2 and mflc both make, and their times on one thread. targets.py runs them."""
 
 import json
 import math
-import os
 import signal
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import click
 import pandas as pd
-from rich.console import Console
-from rich.table import Table
 
 import mflc
+from benchmarks.shared import dataset, header, row, rscript, with_values
 from mflc.runtime.data.dataset import read_study
+from mflc.runtime.fitting.estimation import estimate
 
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # nlmixr2 was stopped after 375 s on case e, on a machine that took 16.4 s for the fit of case c.
 STOP_E = 375 / 16.4
-SEARCH = "ABSORPTION([FO, ZO, SEQ-ZO-FO]); LAGTIME([OFF, ON]); TRANSITS([0, 1, 3, 10], DEPOT); PERIPHERALS(0..1)"
-SEARCH_UNITS = {"cold": 2, "warm": 0.25}
-SEARCH_MEGABYTES = 1000
 
 
 @dataclass(frozen=True)
 class Case:
+    title: str
     dataset: str
     rows: str
     model: str
@@ -42,11 +34,11 @@ class Case:
     target: int  # times faster than nlmixr2's fit
 
     def data(self, reference: Path) -> pd.DataFrame:
-        frame = pd.read_csv(reference / "datasets" / f"{self.dataset}.csv").query(self.rows)
+        frame = pd.read_csv(dataset(reference, self.dataset)).query(self.rows)
         return frame[["ID", "TIME", "AMT", "DV", "EVID", "MDV"]]
 
     def spec(self) -> str:
-        return self.model + "".join(f"; INIT({name}, {value})" for name, value in self.values.items())
+        return with_values(self.model, self.values)
 
 
 def _etas(variance: float, *parameters: str) -> dict[str, float]:
@@ -59,6 +51,7 @@ _ACOP = {"POP_VC": math.exp(4.5), "POP_MAT": math.exp(-0.2), "SIGMA_PROP": 0.09}
 _ALL, _NO_ZEROS = "MDV >= 0", "MDV == 1 or DV > 0"
 CASES = {
     "a": Case(
+        "Theophylline, 1 compartment",
         "theophylline",
         _ALL,
         "ROUTE(ORAL); IIV([CL, VC, MAT], EXP); ERROR(ADD)",
@@ -68,6 +61,7 @@ CASES = {
         100,
     ),
     "b": Case(
+        "Phenobarbital, repeated boluses",
         "phenobarbital",
         _ALL,
         "ROUTE(IV); IIV([CL, VC], EXP)",
@@ -75,8 +69,9 @@ CASES = {
         730.89,
         100,
     ),
-    "c": Case("warfarin_pk_all", _NO_ZEROS, "ROUTE(ORAL)", _WARFARIN, 370.20, 1000),
+    "c": Case("Warfarin, 1 compartment", "warfarin_pk_all", _NO_ZEROS, "ROUTE(ORAL)", _WARFARIN, 370.20, 1000),
     "d": Case(
+        "Warfarin, 2 compartments and 3 transits",
         "warfarin_pk_all",
         _NO_ZEROS,
         "ROUTE(ORAL); PERIPHERALS(1); TRANSITS(3, DEPOT); ERROR(COMBINED); "
@@ -86,6 +81,7 @@ CASES = {
         1000,
     ),
     "e": Case(
+        "6,960 simulated samples, 2 compartments",
         "acop_oral_2cpt",
         _ALL,
         "ROUTE(ORAL); PERIPHERALS(1); IIV([CL, VC, QP1, VP1, MAT], EXP)",
@@ -96,6 +92,7 @@ CASES = {
         1000,
     ),
     "f": Case(
+        "Michaelis-Menten, 120 simulated subjects",
         "acop_oral_1cpt_mm",
         "SD == 1",
         "ROUTE(ORAL); ELIMINATION(MM); PARAMETER(VMAX); PARAMETER(CLMM = VMAX / KM); IIV([VMAX, KM, VC, MAT], EXP)",
@@ -109,130 +106,57 @@ CASES = {
 def time_nlmixr2(name: str, data: pd.DataFrame, home: Path, limit: float) -> dict:
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(Path(folder, "data.csv"), index=False)
-        script, result = Path(__file__).resolve().with_suffix(".R"), Path(folder, "result.json")
-        run = subprocess.run(
-            [home / "bin/Rscript", script, name, "data.csv", result, "Inf" if math.isinf(limit) else str(limit)],
-            cwd=folder,
-            env=os.environ | ONE_THREAD | {"PATH": f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}"},
-            capture_output=True,
-            text=True,
-        )
-        stopped = math.isfinite(limit) and -run.returncode in (signal.SIGKILL, signal.SIGXCPU)
-        if (run.returncode and not stopped) or not result.exists():
-            raise click.ClickException(f"nlmixr2 failed on case {name}:\n{run.stderr[-2000:]}")
+        result, seconds = Path(folder, "result.json"), "Inf" if math.isinf(limit) else limit
+        run = rscript(home, "peers.R", name, "data.csv", result, seconds, cwd=folder, check=False)
+        stopped = math.isfinite(limit) and -run.status in (signal.SIGKILL, signal.SIGXCPU)
+        if (run.status and not stopped) or not result.exists():
+            raise click.ClickException(f"nlmixr2 failed on case {name}:\n{run.errors[-2000:]}")
         return json.loads(result.read_text())
 
 
-def time_mflc(case: Case, data: pd.DataFrame, repeats: int) -> tuple[float, float, float]:
-    """The OFV, the set-up and the median fit. Set-up is reading, and what the first fit takes beyond the others."""
-    from mflc.runtime.fitting.estimation import estimate
+def kept(timings: Path | None, name: str, home: Path | None, measure: Callable[[], dict]) -> dict:
+    """nlmixr2's result for a case: from the file if it is there, and otherwise measured and added to it."""
+    results = json.loads(timings.read_text()) if timings and timings.exists() else {}
+    if name not in results:
+        if home is None:
+            raise click.UsageError(f"case {name} has no saved timing, so --nlmixr2 is needed")
+        results[name] = measure()
+        if timings:
+            timings.write_text(json.dumps(results, indent=1))
+    return results[name]
 
-    begun = time.process_time()
+
+def time_mflc(case: Case, data: pd.DataFrame, repeats: int = 7) -> tuple[float, float]:
+    """The OFV and the median CPU seconds of a fit, with the data read and the model compiled."""
     model = mflc.compile(case.spec()).model()
     study = read_study(data, model.data)
-    ofv = estimate(model, study).ofv
-    first = time.process_time() - begun
-    seconds = []
+    ofv, seconds = estimate(model, study).ofv, []
     for _ in range(repeats):
         begun = time.process_time()
         estimate(model, study)
         seconds.append(time.process_time() - begun)
-    fit = statistics.median(seconds)
-    return ofv, max(first - fit, 0), fit
+    return ofv, statistics.median(seconds)
 
 
-def time_search(data: Path) -> dict[str, tuple[float, float]]:
-    """Wall seconds and the largest process's peak megabytes, with an empty cache and again with that cache."""
-    results = {}
-    with tempfile.TemporaryDirectory() as folder:
-        env = os.environ | {"MFLC_CACHE_DIR": f"{folder}/cache", "NUMBA_CACHE_DIR": f"{folder}/numba"}
-        for state in SEARCH_UNITS:
-            command = [
-                Path(sys.executable).with_name("mflc"),
-                "run",
-                "-e",
-                SEARCH,
-                "--route",
-                "ORAL",
-                "--data",
-                data,
-                "--out",
-                state,
-            ]
-            with open(Path(folder, "log"), "w+") as log:
-                begun = time.perf_counter()
-                process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
-                _, status, usage = os.wait4(process.pid, 0)
-                results[state] = time.perf_counter() - begun, usage.ru_maxrss / 1000
-                process.returncode = os.waitstatus_to_exitcode(status)
-                if process.returncode:
-                    log.seek(0)
-                    raise click.ClickException(f"the search failed:\n{log.read()[-2000:]}")
-    return results
-
-
-def _met(condition: bool) -> str:
-    return "met" if condition else "MISSED"
-
-
-_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
-
-
-@click.command(help=__doc__)
-@click.option("--reference", type=_FOLDER, envvar="MFLC_REFERENCE_DIR", required=True, help="Holds datasets/.")
-@click.option("--nlmixr2", "home", type=_FOLDER, help="The environment with bin/Rscript and nlmixr2.")
-@click.option("--cases", default="abcdef", show_default=True, help="Letters. nlmixr2 always runs c, for the unit.")
-@click.option("--timings", type=click.Path(path_type=Path), help="JSON in which nlmixr2's results are kept and reused.")
-@click.option("--repeats", type=click.IntRange(1), default=7, show_default=True, help="Of each fit by mflc.")
-@click.option("--search/--no-search", default=True, help="Also time the whole warfarin search.")
-@click.option("--peer-only", is_flag=True, help="Stop after nlmixr2.")
-def main(
-    reference: Path, home: Path | None, cases: str, timings: Path | None, repeats: int, search: bool, peer_only: bool
-) -> None:
-    if set(cases) - set(CASES):
-        raise click.UsageError(f"--cases takes letters from {''.join(CASES)}")
-    peer = json.loads(timings.read_text()) if timings and timings.exists() else {}
-    for name in (name for name in dict.fromkeys("c" + cases) if name not in peer):
-        if home is None:
-            raise click.UsageError(f"case {name} has no saved timing, so --nlmixr2 is needed")
+def compare(names: str, reference: Path, home: Path | None, timings: Path | None) -> tuple[float, bool]:
+    """Prints the table. Gives the unit, which is nlmixr2's set-up and fit of case c, and whether each case is met."""
+    peer, met = {}, True
+    for name in dict.fromkeys("c" + names):
         limit = STOP_E * peer["c"]["fit"] if name == "e" else math.inf
-        peer[name] = time_nlmixr2(name, CASES[name].data(reference), home, limit)
-        click.echo(f"nlmixr2, case {name}: {peer[name]}", err=True)
-        if timings:
-            timings.write_text(json.dumps(peer, indent=1))
-    console, unit = Console(width=140), peer["c"]["setup"] + peer["c"]["fit"]
-    console.print(f"One unit is {unit:.1f} s: the set-up and fit of case c by nlmixr2 {peer['c']['version']}.")
-    console.print("Releases of nlmixr2 after 5.0.0 have an analytic gradient, which that one lacks.")
-    if peer_only:
-        return
-
-    columns = ("Best OFV", "nlmixr2 OFV", "Set-up", "Fit", "mflc OFV", "Set-up", "Fit", "Ratio", "Target")
-    fits = Table("Case", *columns, title="CPU seconds")
-    for name in cases:
-        case, theirs = CASES[name], peer[name]
-        ofv, setup, fit = time_mflc(case, case.data(reference), repeats)
-        ratio = theirs["fit"] / fit
-        fits.add_row(
-            name,
-            f"{case.best:.2f}",
-            "stopped" if theirs["stopped"] else f"{theirs['ofv']:.2f}",
-            f"{theirs['setup']:.1f}",
-            f"{theirs['fit']:.2f}",
-            f"{ofv:.2f}",
-            f"{setup:.2f}",
-            f"{fit:.4f}",
-            f"{'>' * theirs['stopped']}{ratio:,.0f}",
-            f"{case.target:,}: {_met(ratio >= case.target and ofv <= case.best + 0.05)}",
+        peer[name] = kept(timings, name, home, partial(time_nlmixr2, name, CASES[name].data(reference), home, limit))
+    unit = peer["c"]["setup"] + peer["c"]["fit"]
+    print(f"One unit is {unit:.1f} s: the set-up and fit of case c by nlmixr2 {peer['c']['version']}.")
+    print("Releases of nlmixr2 after 5.0.0 have an analytic gradient, which that one lacks.")
+    if names:
+        header(
+            "Case", "Data and model", "nlmixr2's OFV:", "mflc's OFV:", "nlmixr2 (s):", "mflc (s):", "Ratio:", "Target"
         )
-    console.print(fits)
-    if search:
-        runs = Table("Cache", "Wall seconds", "Units", "Target", "Peak MB", "Target", title="The warfarin search")
-        for state, (seconds, megabytes) in time_search(reference / "datasets/warfarin_pk.csv").items():
-            speed = f"{SEARCH_UNITS[state]}: {_met(seconds / unit <= SEARCH_UNITS[state])}"
-            memory = f"{SEARCH_MEGABYTES}: {_met(megabytes < SEARCH_MEGABYTES)}"
-            runs.add_row(state, f"{seconds:.1f}", f"{seconds / unit:.2f}", speed, f"{megabytes:.0f}", memory)
-        console.print(runs)
-
-
-if __name__ == "__main__":
-    main()
+    for name in names:
+        case, theirs = CASES[name], peer[name]
+        ofv, seconds = time_mflc(case, case.data(reference))
+        ratio, over = theirs["fit"] / seconds, "over " * theirs["stopped"]
+        met &= (own := ratio >= case.target and ofv <= case.best + 0.05)
+        ofvs = "stopped" if over else f"{theirs['ofv']:.2f}", f"{ofv:.2f}"
+        times = f"{over}{theirs['fit']:.3g}", f"{seconds:.2g}", f"{over}{ratio:,.0f}"
+        row(name, case.title, *ofvs, *times, f"{case.target:,}: {'met' if own else 'MISSED'}")
+    return unit, met

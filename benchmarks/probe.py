@@ -2,6 +2,7 @@
 
     call OPERATION FOLDER...   the API call, once in each folder
     command ARGUMENT...        a command, with what it compiles
+    share ARGUMENT...          a command as it is; standard error ends with its seconds in compiled code
     kernels                    what is compiled for a range of models
 
 This is the only part of `python -m benchmarks` that knows mflc's internals: the driver's entry and the cache's.
@@ -118,6 +119,16 @@ def command(*arguments: str) -> None:
         say(**build)
 
 
+def share(*arguments: str) -> None:
+    from mflc.cli import main
+
+    import_module(DRIVER)
+    with in_driver() as compiled:
+        status = main(arguments, standalone_mode=False)
+    print(f"\n{sum(compiled)}", file=sys.stderr)
+    sys.exit(status)
+
+
 def kernels() -> None:
     """The folder holds a study of each kind. A kernel that an earlier model has built is not built again."""
     began = time.perf_counter()
@@ -131,4 +142,4 @@ def kernels() -> None:
 
 
 if __name__ == "__main__":
-    {"call": call, "command": command, "kernels": kernels}[sys.argv[1]](*sys.argv[2:])
+    {"call": call, "command": command, "share": share, "kernels": kernels}[sys.argv[1]](*sys.argv[2:])

@@ -1,15 +1,16 @@
-"""CPU seconds to read and check a made-up dataset of 10 columns, in each format. Usage: reading.py [ROWS...]"""
+"""CPU seconds to read and check a made-up dataset of 10 columns, in each format."""
 
-import sys
 import tempfile
 import time
 from pathlib import Path
 
+import click
 import numpy as np
 import pandas as pd
 import pyreadstat
 
 import mflc
+from benchmarks.shared import header, row
 from mflc.compiler.model import DataRules
 from mflc.runtime.data.dataset import read_study
 
@@ -40,15 +41,23 @@ def seconds(work, *arguments, **options) -> str:
     return f"{time.process_time() - began:.2f}"
 
 
-for rows in map(int, sys.argv[1:] or (100_000, 1_000_000)):
-    with tempfile.TemporaryDirectory() as folder:
-        frame, stem = made_up(rows), Path(folder) / "data"
-        frame.to_csv(f"{stem}.csv", index=False, na_rep=".")
-        frame.to_parquet(f"{stem}.parquet")
-        pyreadstat.write_xport(frame, f"{stem}.xpt")
-        if rows <= 100_000:  # writing a larger one takes minutes
-            frame.to_excel(f"{stem}.xlsx", index=False)
-        for name, data in {"DataFrame": frame, **{p.suffix: p for p in sorted(Path(folder).iterdir())}}.items():
-            print(rows, name, seconds(read_study, data, DataRules()), flush=True)
-        print(rows, "check of the CSV", seconds(mflc.check, data=f"{stem}.csv"))
-        print(rows, "pandas.read_csv", seconds(pd.read_csv, f"{stem}.csv", na_values="."))
+@click.command(help=__doc__)
+@click.option("--rows", "sizes", multiple=True, default=(100_000, 1_000_000), show_default=True)
+def main(sizes: tuple[int, ...]) -> None:
+    formats = "DataFrame:", "Parquet:", "SAS transport:", "CSV:", "Excel:"
+    header("Rows", *formats, "`check` of the CSV:", "`pandas.read_csv` alone:")
+    for rows in sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            frame, stem = made_up(rows), Path(folder) / "data"
+            frame.to_parquet(parquet := stem.with_suffix(".parquet"))
+            pyreadstat.write_xport(frame, sas := stem.with_suffix(".xpt"))
+            frame.to_csv(csv := stem.with_suffix(".csv"), index=False, na_rep=".")
+            cells = [seconds(read_study, data, DataRules()) for data in (frame, parquet, sas, csv)] + ["Not measured"]
+            if rows <= 100_000:  # writing a larger one takes minutes
+                frame.to_excel(excel := stem.with_suffix(".xlsx"), index=False)
+                cells[-1] = seconds(read_study, excel, DataRules())
+            row(f"{rows:,}", *cells, seconds(mflc.check, data=csv), seconds(pd.read_csv, csv, na_values="."))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,7 +1,5 @@
 """Simulates datasets from varied true models, searches each, and sets the winner beside the refitted true model.
 
-python benchmarks/recovery.py --results recovery.jsonl
-
 A dataset depends on its seed alone. Seeds that the results file holds are not run again, unless they ended in an error.
 """
 
@@ -21,6 +19,7 @@ import pandas as pd
 from scipy.stats import binomtest
 
 import mflc
+from benchmarks.shared import header, row
 from mflc.compiler.model import Model
 from mflc.runtime.data.dataset import read_study
 from mflc.runtime.fitting import estimation
@@ -112,7 +111,7 @@ def simulate(seed: int) -> Case:
 
     count = int(random.integers(20, 31)) if design == "rich" else 40
     draws = np.linalg.cholesky(omega) @ random.standard_normal((len(varying), count))
-    etas = {f"ETA_{name}": row for name, row in zip(varying, draws, strict=True)}
+    etas = {f"ETA_{name}": drawn for name, drawn in zip(varying, draws, strict=True)}
     if occasions > 1 and random.random() < 0.7:
         lines.append(f"IOV({clearance}, EXP)")
         values[f"IOV_{clearance}"] = 0.04
@@ -193,10 +192,10 @@ def report(results: Sequence[Result], nominal: float) -> bool:
         pairs = [count(r) for r in results if r["design"] in designs]
         return sum(hits for hits, _ in pairs), sum(chances for _, chances in pairs)
 
-    print("| | Rich | Sparse | All |\n|---|--:|--:|--:|")
+    header("", "Rich:", "Sparse:", "All:")
     for title, count in rows.items():
         totals = [total(count, *designs) for designs in (["rich"], ["sparse"], ["rich", "sparse"])]
-        print(f"| {title} | {' | '.join(f'{k} of {n}' if n else '' for k, n in totals)} |")
+        row(title, *(f"{k} of {n}" if n else "" for k, n in totals))
     entered, offered = total(noise, "rich", "sparse")
     if offered:
         interval = "{:.2%} to {:.2%}".format(*binomtest(entered, offered).proportion_ci())

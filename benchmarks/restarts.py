@@ -1,23 +1,18 @@
-"""Compares each fit of the default structural search with the best of many fits from random starting values.
-
-python benchmarks/restarts.py FOLDER/datasets/warfarin_pk.csv FOLDER/datasets/moxonidine.csv
-"""
+"""Compares each fit of the default structural search with the best of many fits from random starting values."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import click
 import numpy as np
 
 import mflc
+from benchmarks.shared import STRUCTURES, dataset, reference_option
 from mflc.compiler.model import Setting
 from mflc.runtime.data.dataset import read_study
 from mflc.runtime.fitting.estimation import at_stated_values, estimate
-
-SPACE = "ABSORPTION([FO, ZO, SEQ-ZO-FO]); LAGTIME([OFF, ON]); TRANSITS([0, 1, 3, 10], DEPOT); PERIPHERALS(0..1)"
 
 
 def from_random_start(model, study, centre, seed):
@@ -30,16 +25,16 @@ def from_random_start(model, study, centre, seed):
 
 
 @click.command(help=__doc__)
-@click.argument("datasets", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.argument("names", nargs=-1, metavar="[DATASET]...")
+@reference_option
 @click.option("--starts", default=50, show_default=True)
 @click.option("--iiv", default="ABSORPTION_DELAY", show_default=True)
-def main(datasets, starts, iiv):
-    spec = f"{SPACE}; SEARCH(STRUCTURE, REDUCED_STEPWISE, iiv = {iiv})"
-    space = mflc.compile(spec, route="ORAL")
-    for path in datasets:
-        click.echo(
-            f"\n{path.stem}, iiv = {iiv}: OFV, its excess over the best random start, and the starts that reach that"
-        )
+def main(names, reference, starts, iiv):
+    spec = f"{STRUCTURES}; SEARCH(STRUCTURE, REDUCED_STEPWISE, iiv = {iiv})"
+    space = mflc.compile(spec)
+    for name in names or ("warfarin_pk", "moxonidine"):
+        path = dataset(reference, name)
+        click.echo(f"\n{name}, iiv = {iiv}: OFV, its excess over the best random start, and the starts that reach that")
         for fit in mflc.run(spec, path).ranking:
             model = space.model(fit.model.structure)
             study = read_study(path, model.data)

@@ -1,46 +1,31 @@
-"""Sets mflc's SAEM beside nlmixr2's on cases a to c of peers.py, with 200 + 300 iterations and 3 chains.
-
-python benchmarks/saem.py --nlmixr2 DIR --reference FOLDER --timings nlmixr2-saem.json
-"""
+"""Sets mflc's SAEM beside nlmixr2's on cases a to c of peers.py, with 200 + 300 iterations and 3 chains."""
 
 import json
 import math
-import os
 import statistics
-import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import click
 import pandas as pd
-from peers import CASES, ONE_THREAD
-from rich.console import Console
-from rich.table import Table
 
 import mflc
+from benchmarks.peers import CASES, kept
+from benchmarks.shared import HERE, nlmixr2_option, reference_option, rscript, table, timings_option, with_values
 from mflc.runtime.data.dataset import read_study
 from mflc.runtime.fitting.estimation import estimate
 from mflc.runtime.sampling import saem
 
 TARGET = 20
 _ETAS = {"ecl": "CL", "ev": "VC", "eka": "MAT", "emat": "MAT"}
-_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 
 def run_nlmixr2(name: str, data: pd.DataFrame, home: Path, seeds: int) -> dict:
-    here = Path(__file__).resolve().parent
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(Path(folder, "data.csv"), index=False)
-        run = subprocess.run(
-            [home / "bin/Rscript", here / "saem.R", here / "peers.R", name, "data.csv", "result.json", str(seeds)],
-            cwd=folder,
-            env=os.environ | ONE_THREAD | {"PATH": f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}"},
-            capture_output=True,
-            text=True,
-        )
-        if run.returncode:
-            raise click.ClickException(f"nlmixr2 failed on case {name}:\n{run.stderr[-2000:]}")
+        rscript(home, "saem.R", HERE / "peers.R", name, "data.csv", "result.json", seeds, cwd=folder)
         return json.loads(Path(folder, "result.json").read_text())
 
 
@@ -77,38 +62,32 @@ def run_mflc(spec: str, data: pd.DataFrame, seeds: int) -> tuple[list[dict[str, 
 
 
 @click.command(help=__doc__)
-@click.option("--reference", type=_FOLDER, envvar="MFLC_REFERENCE_DIR", required=True, help="Holds datasets/.")
-@click.option("--nlmixr2", "home", type=_FOLDER, help="The environment with bin/Rscript and nlmixr2.")
-@click.option("--timings", type=click.Path(path_type=Path), help="JSON in which nlmixr2's results are kept and reused.")
+@reference_option
+@nlmixr2_option
+@timings_option
 @click.option("--seeds", type=click.IntRange(2), default=6, show_default=True)
-def main(reference: Path, home: Path | None, timings: Path | None, seeds: int) -> None:
-    peer = json.loads(timings.read_text()) if timings and timings.exists() else {}
-    speeds = Table("Case", "nlmixr2", "Chains", "Ratio", "Whole fit", "Ratio", "Target", title="Median CPU seconds")
-    agreement = Table("Case", "", "nlmixr2", "mflc", "Gap in SDs of one run", title="Mean ± SD over seeds")
+def main(reference: Path, nlmixr2: Path | None, timings: Path | None, seeds: int) -> None:
+    speeds, agreement = [], []
     for name in "abc":
         case = CASES[name]
         data = case.data(reference)
-        if name not in peer:
-            if home is None:
-                raise click.UsageError(f"case {name} has no saved timing, so --nlmixr2 is needed")
-            peer[name] = run_nlmixr2(name, data, home, seeds)
-            if timings:
-                timings.write_text(json.dumps(peer, indent=1))
-        theirs, seconds = peer[name]["fits"], statistics.median(fit["fit"] for fit in peer[name]["fits"])
+        theirs = kept(timings, name, nlmixr2, partial(run_nlmixr2, name, data, nlmixr2, seeds))["fits"]
+        seconds = statistics.median(fit["fit"] for fit in theirs)
         ours, chains, whole = run_mflc(case.spec(), data, seeds)
         cells = (f"{chains:.3f}", f"{seconds / chains:.0f}", f"{whole:.3f}", f"{seconds / whole:.0f}")
-        speeds.add_row(case.dataset, f"{seconds:.2f}", *cells, "met" if seconds / whole >= TARGET else "MISSED")
+        speeds.append([case.dataset, f"{seconds:.2f}", *cells, "met" if seconds / whole >= TARGET else "MISSED"])
 
         def judged(values: dict[str, float], case=case, data=data) -> dict[str, float]:
-            spec = case.model + "".join(f"; INIT({key}, {value!r})" for key, value in values.items())
+            spec = with_values(case.model, values)
             return values | {"OFV by quadrature": mflc.fit(spec, data, evaluate=True).likelihood("quadrature").ofv}
 
         a, b = (pd.DataFrame(map(judged, fits)) for fits in (map(in_our_names, theirs), ours))
         for key in b:
             gap = (b[key].mean() - a[key].mean()) / math.hypot(a[key].std(), b[key].std())
             cells = (f"{side[key].mean():.5g} ± {side[key].std():.2g}" for side in (a, b))
-            agreement.add_row(case.dataset, key, *cells, f"{gap:+.1f}")
-    Console(width=140).print(speeds, agreement)
+            agreement.append([case.dataset, key, *cells, f"{gap:+.1f}"])
+    table(["Median CPU seconds", "nlmixr2:", "Chains:", "Ratio:", "Whole fit:", "Ratio:", "Target"], speeds)
+    table(["Mean ± SD over seeds", "", "nlmixr2:", "mflc:", "Gap in SDs of one run:"], agreement)
 
 
 if __name__ == "__main__":

@@ -23,12 +23,19 @@ STRUCTURES = (
 DEVELOPMENT = (
     f"{STRUCTURES}; IIV?(@PK, EXP); COVARIANCE?(IIV, @IIV); ERROR([PROP, COMBINED, POWER]); ERROR?([IIV, TIME_VARYING])"
 )
+LARGE_SPACE = (  # 336 structures, or 840 candidates with replicates
+    "ABSORPTION([FO, ZO, SEQ-ZO-FO]); LAGTIME([OFF, ON]); TRANSITS([0, 1, 2, 3, 4, 5, 6, 8, 10], *); "
+    "PERIPHERALS(0..3); ELIMINATION([FO, MM, ZO, MIX-FO-MM])"
+)
 
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 reference_option = click.option(
     "--reference", type=FOLDER, envvar="MFLC_REFERENCE_DIR", required=True, help="Holds datasets/ and nonmem/."
 )
 nlmixr2_option = click.option("--nlmixr2", type=FOLDER, help="An environment with bin/Rscript and nlmixr2.")
+timings_option = click.option(
+    "--timings", type=click.Path(dir_okay=False, path_type=Path), help="JSON that keeps nlmixr2's results for reuse."
+)
 pharmpy_option = click.option("--pharmpy", type=FOLDER, help="An environment with bin/python and pharmpy-core.")
 
 

@@ -2,22 +2,19 @@
 
 Where they differ, a third calculation decides. It reads only the case's files, and uses nothing of mflc. The
 formulas in FOLDER/nonmem/*.json run as Python code, so name only a folder that you trust.
-
-python benchmarks/standard_errors.py FOLDER
 """
 
 import json
-import runpy
-import sys
 from itertools import combinations_with_replacement
-from pathlib import Path
 
+import click
 import numpy as np
 import pandas as pd
 
 import mflc
+from benchmarks.shared import header, reference_option, row
+from tests import nonmem_cases
 
-CASES = runpy.run_path(str(Path(__file__).parents[1] / "tests/nonmem_cases.py"))
 FUNCTIONS = {"exp": np.exp, "log": np.log, "where": np.where}
 
 
@@ -127,7 +124,7 @@ class Independent:
             hessian[a, b] = hessian[b, a] = (both - along[a] - along[b]) / 2
         influence = np.linalg.solve(hessian, (up - down) / 2)
         errors = np.sqrt((influence**2).sum(axis=1)) * steps.diagonal()
-        return centre, CASES["standard_errors"](self.case | {"standard_errors": self.named(errors)})
+        return centre, nonmem_cases.standard_errors(self.case | {"standard_errors": self.named(errors)})
 
 
 def worst(errors, others):
@@ -135,31 +132,32 @@ def worst(errors, others):
     return abs(errors[name] / others[name] - 1), f"{errors[name] / others[name] - 1:+z.1%} ({name})"
 
 
+@click.command(help=__doc__)
+@reference_option
 def main(reference):
     doubts = []
-    print("| Case | Estimator | Largest difference in SE | In CWRES |\n|---|---|--:|--:|")
-    for name in CASES["TEXTS"]:
+    header("Case", "Estimator", "Largest difference in SE:", "In CWRES:")
+    for name in nonmem_cases.TEXTS:
         case = json.loads((reference / "nonmem" / f"{name}.json").read_text("utf-8"))
         if case["minimization"] != "successful" or not case["standard_errors"]:
             continue
-        fit = mflc.fit(CASES["spec"](case, "final"), reference / case["dataset"], evaluate=True)
+        fit = mflc.fit(nonmem_cases.spec(case, "final"), reference / case["dataset"], evaluate=True)
         method = "sandwich" if case["covariance_estimator"] == "sandwich" else "hessian"
-        ours, stored, residuals = fit.uncertainty.standard_errors(method), CASES["standard_errors"](case), ""
+        ours, stored, residuals = fit.uncertainty.standard_errors(method), nonmem_cases.standard_errors(case), ""
         if case["files"]["records"] and "CWRES" in (
             rows := pd.read_csv(reference / "nonmem" / case["files"]["records"])
         ):
             residuals = f"{(fit.residuals(replicates=0)['CWRES'] - rows['CWRES']).abs().max():.4f}"
         size, text = worst(ours, stored)
         doubts += [(case, ours, stored)] * (size > 0.05)
-        print(f"| {name} | {method} | {text} | {residuals} |", flush=True)
-    print("\n| Case | Its OFV less NONMEM's | mflc against it | NONMEM against it |")
-    print("|---|--:|--:|--:|")
+        row(name, method, text, residuals)
+    header("Case", "Its OFV less NONMEM's:", "mflc against it:", "NONMEM against it:")
     for case, ours, stored in doubts:
         third = Independent(case, reference)
         ofv, errors = third.errors(0.02)
         cells = f"{ofv - case['ofv']:+z.4f}", worst(ours, errors)[1], worst(stored, errors)[1]
-        print(f"| {case['name']} | {' | '.join(cells)} |", flush=True)
+        row(case["name"], *cells)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

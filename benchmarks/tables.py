@@ -9,7 +9,7 @@ from benchmarks.shared import table
 
 STATES, WAYS = ("cold", "warm"), ("command", "api")
 LIMIT = 12
-RESOLUTION = {"wall": 0.002, "cpu": 0.002, "megabytes": 2}  # in a ratio, a smaller figure counts as this
+RESOLUTION = {"wall": 0.002, "cpu": 0.002, "megabytes": 2}  # in a ratio, a smaller figure counts as this much
 
 
 @dataclass(frozen=True)

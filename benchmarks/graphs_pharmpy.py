@@ -1,4 +1,4 @@
-"""Run by front_end.py in Pharmpy's environment: builds the models of a plan, read as JSON from standard input."""
+"""Run by graphs.py in Pharmpy's environment: builds the models of a plan, read as JSON from standard input."""
 
 import json
 import sys
