@@ -63,7 +63,8 @@ def diagram(outline: Outline) -> str:
 
     placed = [*nodes, *(n for way in ways for n in way)] or [Node()]
     left, right = min(n.x - n.left for n in placed), max(n.x + n.right for n in placed)
-    footer = _lines("\n".join(f"{name} = {f}" for name, f in {**book.quantities, **book.predictions}.items()), 70)
+    legend = {**book.quantities, **{f"prediction {name}": f for name, f in book.predictions.items()}}
+    footer = _lines("\n".join(f"{name} = {formula}" for name, formula in legend.items()), 70)
     size, bottom = _sized(footer, 0), max(n.y + n.height / 2 for n in placed) + _MARGIN
     shapes.append(_text(footer, left, bottom + size.height / 2, 'text-anchor="start"'))
     width, height = max(right - left, 2 * size.right) + 2 * _MARGIN, bottom + size.height + 2 * _MARGIN
