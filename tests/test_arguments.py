@@ -12,11 +12,9 @@ import mflc
 EXAMPLES = Path(__file__).parents[1] / "examples"
 VALUED, DATA = EXAMPLES / "warfarin_design.mfl", EXAMPLES / "theophylline.csv"
 # check reports a fault and does not raise it.
-FUNCTIONS = [
-    f for name in mflc.__all__ if name not in ("check", "write") and inspect.isfunction(f := getattr(mflc, name))
-]
+FUNCTIONS = [f for name in mflc.__all__ if name != "check" and inspect.isfunction(f := getattr(mflc, name))]
 SOUND = {"spec": "ROUTE(ORAL)", "source": "ROUTE(ORAL)", "to": "nonmem", "estimator": print, "data": DATA}
-SOUND |= {"path": VALUED, "folder": EXAMPLES}
+SOUND |= {"path": VALUED, "folder": EXAMPLES, "model": mflc.compile("ROUTE(IV)").model()}
 # Anything names a column, an ID or a candidate, and is refused if there is no such one.
 NAMES = {"stratify", "ids", "optimise", "strategy", "candidate"}
 
@@ -25,7 +23,7 @@ NAMES = {"stratify", "ids", "optimise", "strategy", "candidate"}
 def test_each_argument_refuses_a_stray_object(function):
     parameters = inspect.signature(function).parameters
     given = {name: SOUND[name] for name in parameters if name in SOUND}
-    for name in parameters.keys() - NAMES - {"model"}:
+    for name in parameters.keys() - NAMES:
         with pytest.raises(mflc.MflError, match="must be"):
             function(**given | {name: object()})
 
@@ -34,12 +32,14 @@ def test_a_number_an_array_and_a_range_stand_for_a_list():
     def samples(times):
         return mflc.simulate(VALUED, dose=70, subjects=2.0, times=times, seed=None).table
 
-    for times in (24, np.float32(24), np.array([24]), range(24, 25), pd.Series([24.0]), iter([24])):
+    for times in (24, np.float32(24), np.array(24), np.array([24]), range(24, 25), pd.Series([24.0]), iter([24])):
         pd.testing.assert_frame_equal(samples(times), samples([24]))
 
 
 @pytest.mark.parametrize(
-    "options", [{"times": "24"}, {"steady_state": "no"}, {"seed": 1.5}, {"subjects": True}, {"dose": [70]}], ids=str
+    "options",
+    [{"times": "24"}, {"steady_state": "no"}, {"seed": 1.5}, {"subjects": True}, {"covariates": {"WT": [70]}}],
+    ids=str,
 )
 def test_nothing_is_read_as_what_it_is_not(options):
     with pytest.raises(mflc.MflError, match=f"{min(options)} must be"):

@@ -9,6 +9,7 @@ from inspect import signature
 from numbers import Real
 from typing import Any, NamedTuple, NoReturn, ParamSpec, TypeVar
 
+from mflc.compiler.model import Model
 from mflc.grammar.arguments import refuse
 
 P = ParamSpec("P")
@@ -41,6 +42,18 @@ def _whole(least: int) -> _Kind:
     return _Kind(f"a whole number, {least} or more", lambda x: _is_number(x) and x >= least and x % 1 == 0, int)
 
 
+def _by_name(words: str, *kinds: type) -> _Kind:
+    def holds(value: Any) -> bool:
+        return isinstance(value, Mapping) and all(isinstance(k, str) and isinstance(x, kinds) for k, x in value.items())
+
+    return _Kind(f"a dict of {words} by name", holds)
+
+
+def _listed(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping) else value
+
+
 _NUMBERS = _Kind("one or more numbers", _are_numbers, lambda x: x if isinstance(x, list) else [x])
 _BINS = _Kind("a number of bins, or their edges", lambda x: _are_numbers(x) and not isinstance(x, float))
 _KINDS = {
@@ -58,13 +71,13 @@ _KINDS = {
         "dose interval infusion limit gap level precision": _Kind("a number", _is_number),
         "times window allowed_times dose_range allowed_doses percentiles": _NUMBERS,
         "bins": _BINS,
-        "covariates columns": _Kind(
-            "a dict by name", lambda x: isinstance(x, Mapping) and all(isinstance(name, str) for name in x)
-        ),
+        "covariates": _by_name("numbers or texts", Real, str),
+        "columns": _by_name("texts", str),
+        "model": _Kind("a Model, such as fit.model", lambda x: isinstance(x, Model)),
         "out folder path": _Kind("a path", _is_path),
         "data design": _Kind("a DataFrame or a path", _is_data),
         "estimator": _Kind("a function", callable),
-        "progress": _Kind("a Progress", lambda x: hasattr(x, "expect") and not isinstance(x, type)),
+        "progress": _Kind("an mflc.Progress", lambda x: hasattr(x, "expect") and not isinstance(x, type)),
     }.items()
     for name in names.split()
 }
@@ -84,8 +97,7 @@ def checking(function: Callable[P, T]) -> Callable[P, T]:
             if value is None and parameter.default is not parameter.empty:
                 call.arguments[name] = None if "None" in str(parameter.annotation) else parameter.default
             elif kind := _KINDS.get(name):
-                if kind in (_NUMBERS, _BINS) and isinstance(value, Iterable) and not isinstance(value, str | Mapping):
-                    value = list(value)
+                value = _listed(value) if kind in (_NUMBERS, _BINS) else value
                 call.arguments[name] = kind.plain(value) if kind.holds(value) else wrong(name, kind.words, value)
         return function(*call.args, **call.kwargs)
 
@@ -93,7 +105,7 @@ def checking(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def wrong(name: str, expected: str, value: object) -> NoReturn:
-    found = reprlib.repr(value) if isinstance(value, str | Real | list | None) else f"a {type(value).__name__}"
+    found = reprlib.repr(value) if isinstance(value, str | Real | list | dict | None) else f"a {type(value).__name__}"
     refuse("bad-argument", f"{name} must be {expected}, not {found}", None)
 
 

@@ -1,15 +1,15 @@
-"""`design`: its options, its workers and its place in a folder. Importing this loads no numerical library."""
+"""Evaluates a design, or searches for a better one. Importing this loads no numerical library."""
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from mflc.api.arguments import checking, names_in
+from mflc.api.design_options import DRAWS, GENERATIONS, INTEGRATORS, LEVEL, check_options, constraints_of, refuse_design
 from mflc.api.loading import Data, Spec
 from mflc.api.origins import SUBJECTS, Origin, new_study, origin_of
 from mflc.api.session import Resources
@@ -25,14 +25,11 @@ if TYPE_CHECKING:
     from mflc.runtime.data.study import Study
     from mflc.runtime.evaluation.population import Population
     from mflc.runtime.planning.criterion import Setup
-    from mflc.runtime.planning.freedom import Constraints, Freedom
+    from mflc.runtime.planning.freedom import Freedom
     from mflc.runtime.planning.plan import Plan
     from mflc.runtime.search import Progress
     from mflc.runtime.work.workers import Workers
 
-FREE = ("times", "doses", "subjects", "samples")
-OPTIMISERS, INTEGRATORS = ("PSO", "QPSO", "GA", "DE"), ("quadrature", "sparse")
-GENERATIONS, DRAWS, LEVEL = 100, 1024, 3
 _JOURNAL, _MOST_ROWS = "design.jsonl", 2_000_000
 
 
@@ -84,9 +81,9 @@ def design(
     limits |= {"allowed_doses": allowed_doses}
     searching = {"fewest": fewest, "optimiser": optimiser, "population": population, "generations": generations}
     searching |= {"seed": seed}
-    _check(free, limits | searching | {"subjects": subjects, "limit": limit})
+    check_options(free, limits | searching | {"subjects": subjects, "limit": limit})
     if dose is not None and (times is None or subjects is None):
-        _refuse("a regimen needs its dose, times and number of subjects")
+        refuse_design("a regimen needs its dose, times and number of subjects")
     resources, origin = Resources.of(workers, scheduler, progress, out), origin_of(source, data, route)
     from mflc.runtime.planning import criterion
     from mflc.runtime.planning.freedom import Freedom
@@ -99,7 +96,7 @@ def design(
     plan, column = _sized(p, plan, subjects, dose_column, "doses" in free)
     setup, freedom = _setup(p, plan, integrator, level, draws, seed), None
     if free:
-        constraints = _constraints(free, limits, column, fewest)
+        constraints = constraints_of(free, limits, column, fewest)
         freedom = Freedom(p.binding, plan if limit is not None else criterion.with_floor(setup, plan), constraints)
     with locked_if_any(resources.out or (origin.folder if free else None)) as folder:
         if folder and not folder.manifest:
@@ -141,49 +138,6 @@ def _searched(
     return best, search | asdict(freedom.limits) | {"limit": float(best.study.records["limit"].max())}
 
 
-def _refuse(message: str, hint: str | None = None) -> NoReturn:
-    refuse("design", message, None, hint)
-
-
-def _check(free: Sequence[str], options: Mapping[str, Any]) -> None:
-    for name in (name for name in free if name not in FREE):
-        _refuse(f"{name} cannot be optimised", f"choose from {', '.join(FREE)}")
-    given = {name: value for name, value in options.items() if value is not None}
-    for names, needs in (
-        (("window", "gap", "allowed_times"), ("times",)),
-        (("dose_range", "allowed_doses"), ("doses",)),
-        (("fewest",), ("subjects", "samples")),
-        (("optimiser", "population", "generations"), FREE),
-    ):
-        for name in (name for name in names if name in given and not {*needs} & {*free}):
-            _refuse(f"{name} is for a search", f"add --optimise {' or '.join(needs)}")
-    if "doses" in free and ("dose_range" in given) == ("allowed_doses" in given):
-        _refuse("doses are optimised within --dose-range or among --allowed-doses", "give one of them")
-    for name in ("window", "dose_range"):
-        if name in given and not (len(ends := given[name]) == 2 and -math.inf < ends[0] < ends[1] < math.inf):
-            _refuse(f"{name} takes two numbers, the lower one first")
-    for name in ("allowed_times", "allowed_doses"):
-        if name in given and not (len(given[name]) and all(map(math.isfinite, given[name]))):
-            _refuse(f"{name} takes one or more numbers")
-    for name in (name for name in ("gap", "limit") if not 0 <= given.get(name, 0) < math.inf):
-        _refuse(f"the {name} must be 0 or more")
-    whole = {"subjects": (1, 10**6), "fewest": (1, 10**6), "population": (5, 10**4), "generations": (1, 10**5)}
-    for name, (low, high) in (whole | {"seed": (0, 2**32), "level": (2, 11), "draws": (64, 2**20)}).items():
-        if name in given and not (low <= given[name] <= high and given[name] % 1 == 0):
-            _refuse(f"{name} must be a whole number from {low} to {high:,}")
-    if given.get("optimiser", "PSO").upper() not in OPTIMISERS:
-        _refuse(f"the optimiser must be one of {', '.join(OPTIMISERS)}")
-
-
-def _constraints(free: Sequence[str], limits: Mapping[str, Any], column: str | None, fewest: int | None) -> Constraints:
-    from mflc.runtime.planning.freedom import Constraints
-
-    lists: dict[str, Any] = {k: [*map(float, x)] for k, x in limits.items() if x is not None and k != "gap"}
-    if not column and min(lists.get("dose_range") or lists.get("allowed_doses") or [1]) <= 0:
-        _refuse("doses must be above 0", "a group without doses in a --design is a placebo, and stays one")
-    return Constraints(free, gap=float(limits["gap"] or 0), dose_column=column, fewest=fewest or 1, **lists)
-
-
 def _given(
     origin: Origin, new: Study | None, dose: float | None, times: float | Sequence[float] | None, limit: float | None
 ) -> tuple[Population, Plan]:
@@ -214,12 +168,12 @@ def _sized(
     column = None if column == "AMT" else column
     if column not in numeric and (column or (needed and not p.model.data.dosed)):
         hint = f"--dose-column takes a numeric column that the model uses: {', '.join(numeric) or 'there is none'}"
-        _refuse(f"the model has no dose in {column or 'AMT'}", hint)
+        refuse_design(f"the model has no dose in {column or 'AMT'}", hint)
     plan = by_column(plan, column) if column else plan
     if subjects is not None:
         plan = replace(plan, sizes=apportioned(plan.sizes.astype(float), subjects))
         if not plan.sizes.all():
-            _refuse(f"{subjects} subjects leave some of the design's {len(plan.sizes)} groups empty")
+            refuse_design(f"{subjects} subjects leave some of the design's {len(plan.sizes)} groups empty")
     return plan, column
 
 
@@ -230,18 +184,18 @@ def _setup(p: Population, plan: Plan, integrator: str | None, level: int | None,
 
     unknowns, rule = Unknowns(p), None
     if not unknowns.names:
-        _refuse("the model has no parameter to estimate")
+        refuse_design("the model has no parameter to estimate")
     if not unknowns.linearised:
-        _check((), {"level": level, "draws": draws})
+        check_options((), {"level": level, "draws": draws})
         integrator = integrator.lower() if integrator else INTEGRATORS[len(p.factor) > 6]
         if integrator not in INTEGRATORS:
-            _refuse(f"the integrator must be {' or '.join(INTEGRATORS)}")
+            refuse_design(f"the integrator must be {' or '.join(INTEGRATORS)}")
         if any(error.autocorrelated for error in p.model.errors.values()):
             refuse("unsupported", "a design cannot have autocorrelated errors beside a count or a binary outcome", None)
         share = max(64, (draws or DRAWS) >> (len(plan.study.ids).bit_length() - 1))
         rule = Integration(integrator, int(level or LEVEL), share, seed)
     elif (integrator, level, draws) != (None, None, None):
-        _refuse("an integrator, its level and draws are for counts and binary outcomes, and this model has none")
+        refuse_design("an integrator, its level and draws are for counts and binary outcomes, and this model has none")
     return Setup(p.model, {name: float(value) for name, value in p.values.items()}, unknowns, rule)
 
 

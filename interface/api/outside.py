@@ -35,6 +35,7 @@ class Estimates:
 Estimator: TypeAlias = "Callable[[Model, Sequence[Fit]], Estimates]"  # a model and its parents' fits
 
 
+@checking
 def population_parameters(model: Model) -> tuple[str, ...]:
     """The thetas, variances and covariances. A category's thetas are not among them, as only data have its levels."""
     return (*statistics_of(model, {}).thetas, *variance_names(model))

@@ -10,6 +10,8 @@ from pathlib import Path
 from mflc.api.arguments import checking, wrong
 from mflc.api.loading import Data, Spec, read_data, read_spec, source_of
 from mflc.api.suitability import ready_to_search
+from mflc.compiler import writer
+from mflc.compiler.model import Model
 from mflc.compiler.reading.checks import unsupported
 from mflc.compiler.reading.spec import parse_spec
 from mflc.compiler.space import Space
@@ -66,6 +68,12 @@ def expand(spec: Spec, *, route: str | None = None, algorithm: str | None = None
     checked = read_spec(spec, route=route, algorithm=algorithm)
     warnings = checked.warnings()
     return Expansion(str(checked.space.route), checked.space.plan, checked.space.counts, warnings)
+
+
+@checking
+def write(model: Model, data: str | os.PathLike[str] | None = None) -> str:
+    """The model as a spec that needs no other, with a DATA statement if `data` is given."""
+    return writer.write(model, None if data is None else os.fspath(data))
 
 
 def fmt(spec: Spec) -> str:

@@ -45,7 +45,6 @@ def _drawing(samples: int) -> tuple[Decorator, ...]:
 
 def _perform(function: Callable[..., R], spec: Spec, as_json: bool, options: Mapping[str, Any]) -> R | None:
     """The result, if it is still to be shown."""
-
     with terminal_progress() as progress:
         result = function(spec, progress=progress, **options)
     progress.warn_all((*result.source.warnings, *result.warnings))

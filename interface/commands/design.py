@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import mflc
-from mflc.api.design import DRAWS, FREE, GENERATIONS, INTEGRATORS, LEVEL, OPTIMISERS
+from mflc.api.design_options import DRAWS, FREE, GENERATIONS, INTEGRATORS, LEVEL, OPTIMISERS
 from mflc.api.loading import Spec
 from mflc.commands.regimen import numbers_of, regimen_options
 from mflc.commands.shared import (
@@ -50,7 +50,6 @@ _SHOWN = 60
 @scheduler_option
 def design(spec: Spec, as_json: bool, **options: Any) -> None:
     """Predict a design's standard errors, or find D-efficient times, doses and allocation."""
-
     with terminal_progress("Searching") as progress:
         result = mflc.design(spec, progress=progress, **options)
     progress.warn_all(result.warnings)

@@ -34,7 +34,6 @@ _report = click.option("--report/--no-report", default=True, help="Whether --out
 @data_option
 def predict(spec: Spec, as_json: bool, **options: Any) -> None:
     """Print ID,TIME,PRED for each scored observation, at the INIT values."""
-
     table = mflc.predict(spec, progress=terminal_progress(), **options)
     if as_json:
         print_json({"predictions": table_records(table)})

@@ -55,7 +55,7 @@ def likelihood(
     seed: int = 1,
 ) -> Likelihood:
     if method not in ("importance", "quadrature"):
-        raise ValueError(f"the method must be importance or quadrature, not {method}")
+        refuse("bad-argument", f"the method must be importance or quadrature, not {method}", None)
     if not 1e-3 <= precision < math.inf:
         raise ValueError("the precision must be at least 0.001")
     if nodes is not None and (method != "quadrature" or not 1 <= nodes <= 100):

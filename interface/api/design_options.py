@@ -1,0 +1,61 @@
+"""The options of `design`: their defaults, their ranges, and which need which."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from mflc.grammar.arguments import refuse
+
+if TYPE_CHECKING:
+    from mflc.runtime.planning.freedom import Constraints
+
+FREE = ("times", "doses", "subjects", "samples")
+OPTIMISERS, INTEGRATORS = ("PSO", "QPSO", "GA", "DE"), ("quadrature", "sparse")
+GENERATIONS, DRAWS, LEVEL = 100, 1024, 3
+
+
+def refuse_design(message: str, hint: str | None = None) -> NoReturn:
+    refuse("design", message, None, hint)
+
+
+def check_options(free: Sequence[str], options: Mapping[str, Any]) -> None:
+    for name in (name for name in free if name not in FREE):
+        refuse_design(f"{name} cannot be optimised", f"choose from {', '.join(FREE)}")
+    given = {name: value for name, value in options.items() if value is not None}
+    for names, needs in (
+        (("window", "gap", "allowed_times"), ("times",)),
+        (("dose_range", "allowed_doses"), ("doses",)),
+        (("fewest",), ("subjects", "samples")),
+        (("optimiser", "population", "generations"), FREE),
+    ):
+        for name in (name for name in names if name in given and not {*needs} & {*free}):
+            refuse_design(f"{name} is for a search", f"add --optimise {' or '.join(needs)}")
+    if "doses" in free and ("dose_range" in given) == ("allowed_doses" in given):
+        refuse_design("doses are optimised within --dose-range or among --allowed-doses", "give one of them")
+    for name in ("window", "dose_range"):
+        if name in given and not (len(ends := given[name]) == 2 and -math.inf < ends[0] < ends[1] < math.inf):
+            refuse_design(f"{name} takes two numbers, the lower one first")
+    for name in ("allowed_times", "allowed_doses"):
+        if name in given and not (len(given[name]) and all(map(math.isfinite, given[name]))):
+            refuse_design(f"{name} takes one or more numbers")
+    for name in (name for name in ("gap", "limit") if not 0 <= given.get(name, 0) < math.inf):
+        refuse_design(f"the {name} must be 0 or more")
+    whole = {"subjects": (1, 10**6), "fewest": (1, 10**6), "population": (5, 10**4), "generations": (1, 10**5)}
+    for name, (low, high) in (whole | {"seed": (0, 2**32), "level": (2, 11), "draws": (64, 2**20)}).items():
+        if name in given and not (low <= given[name] <= high and given[name] % 1 == 0):
+            refuse_design(f"{name} must be a whole number from {low} to {high:,}")
+    if given.get("optimiser", "PSO").upper() not in OPTIMISERS:
+        refuse_design(f"the optimiser must be one of {', '.join(OPTIMISERS)}")
+
+
+def constraints_of(
+    free: Sequence[str], limits: Mapping[str, Any], column: str | None, fewest: int | None
+) -> Constraints:
+    from mflc.runtime.planning.freedom import Constraints
+
+    lists: dict[str, Any] = {k: [*map(float, x)] for k, x in limits.items() if x is not None and k != "gap"}
+    if not column and min(lists.get("dose_range") or lists.get("allowed_doses") or [1]) <= 0:
+        refuse_design("doses must be above 0", "a group without doses in a --design is a placebo, and stays one")
+    return Constraints(free, gap=float(limits["gap"] or 0), dose_column=column, fewest=fewest or 1, **lists)
