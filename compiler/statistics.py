@@ -52,6 +52,11 @@ def error_scales(model: Model) -> dict[str, ErrorModel]:
     return {of_output(ERROR_SCALE, dvid): error for dvid, error in model.errors.items()}
 
 
+def is_variance(name: str) -> bool:
+    """Or a covariance, of the etas or the residual error."""
+    return name.startswith(("IIV_", "IOV_", "SIGMA_"))
+
+
 def variance_name(level: str, first: str, second: str) -> str:
     return "_".join(f"{level}_{name}" for name in sorted({first, second}))
 

@@ -22,7 +22,7 @@ from mflc.results.resampling import Influence, Record, Resampled, Stability
 
 if TYPE_CHECKING:
     from mflc.runtime.data.study import Study
-    from mflc.runtime.evaluation.resampling import Draws
+    from mflc.runtime.evaluation.resampling import Resampler
     from mflc.runtime.search import Progress
     from mflc.runtime.work.jobs import Job
     from mflc.runtime.work.workers import Workers
@@ -46,10 +46,10 @@ class Refitting:
     def warn(self, code: str, message: str) -> None:
         self.notes += (Diagnostic(code, message, severity="warning"),)
 
-    def draws(self, options: Record) -> Draws:
-        from mflc.runtime.evaluation.resampling import Draws
+    def draws(self, options: Record) -> Resampler:
+        from mflc.runtime.evaluation.resampling import Resampler
 
-        draws = Draws.of(self.study, options["seed"], options["stratify"])
+        draws = Resampler.of(self.study, options["seed"], options["stratify"])
         if alone := int((draws.sizes == 1).sum()):
             message = f"{alone} of {len(draws.sizes)} strata have one subject, who is then in every sample"
             self.warn("resample-strata", f"{message}, so the spread comes out too small")

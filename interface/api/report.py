@@ -35,13 +35,13 @@ def report(
     """
     from mflc.folders.reading import open_folder
     from mflc.reporting.document import Report
-    from mflc.reporting.subject import Subject
+    from mflc.reporting.source import Source
 
     if not isinstance(source, Run | Fit | str | os.PathLike):
         wrong("source", "a run, a fit or a run folder", source)
     result = source if isinstance(source, Run | Fit) else open_folder(Path(source))
     draws = {"replicates": replicates, "seed": seed, "max_samples": max_samples}
-    return Report.of(Subject(result, draws, [name.upper() for name in names_in(stratify)]).checked())
+    return Report.of(Source(result, draws, [name.upper() for name in names_in(stratify)]).checked())
 
 
 def add_report(result: Run | Fit, folder: Folder, progress: Progress) -> None:

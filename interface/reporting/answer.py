@@ -8,14 +8,14 @@ import numpy as np
 from mflc.compiler.kernels.native import cached_text
 from mflc.compiler.model import Model
 from mflc.compiler.outputs import of_output
-from mflc.compiler.statistics import PREDICTION
+from mflc.compiler.statistics import PREDICTION, is_variance
 from mflc.compiler.summary import change
 from mflc.compiler.system import system_of
 from mflc.grammar.diagnostic import count
 from mflc.grammar.formula import Name
 from mflc.reporting import charts, words
 from mflc.reporting.parts import Block, Facts, Plot, Table, Text, number
-from mflc.reporting.subject import Subject
+from mflc.reporting.source import Source
 from mflc.results.certainty import NEAR_TIE, share
 from mflc.results.fits import Run
 from mflc.results.wording import listed, readings, sentence
@@ -26,7 +26,7 @@ _MOST_CORRELATED = 40
 _METHODS = {"sandwich": "the sandwich estimator", "hessian": "the inverse Hessian, as the subjects are so few"}
 
 
-def answer(s: Subject) -> Iterator[Block]:
+def answer(s: Source) -> Iterator[Block]:
     fit, run, model = s.fit, s.run, words.structure(s.fit.model)
     if run and not run.complete:
         yield Text("This run has not finished. All below is of the best model so far, which may not win.", "warning")
@@ -67,7 +67,7 @@ def _margins(run: Run) -> Iterator[str]:
             yield f"The {'chosen' if run.complete else 'leading'} model has {share(weight)} of the BIC weight."
 
 
-def diagram(s: Subject) -> Iterator[Block]:
+def diagram(s: Source) -> Iterator[Block]:
     model = s.fit.model
     svg = cached_text(f"diagram {code_digest()} {system_of(model)!r}", lambda: _drawn(model))
     caption = "Arrows carry rate constants, unless they say “rate”. What is shaded is observed."
@@ -81,7 +81,7 @@ def _drawn(model: Model) -> str:
     return diagram(outline_of(model))
 
 
-def parameters(s: Subject) -> Iterator[Block]:
+def parameters(s: Source) -> Iterator[Block]:
     fit = s.fit
     table = fit.parameter_table()
     names, shortfall = table["parameter"].tolist(), fit.uncertainty.shortfall
@@ -113,10 +113,10 @@ def parameters(s: Subject) -> Iterator[Block]:
 
 
 def most_rse(name: str) -> float:
-    return MOST_RSE_OF_VARIANCE if name.startswith(("IIV_", "IOV_", "SIGMA_")) else MOST_RSE
+    return MOST_RSE_OF_VARIANCE if is_variance(name) else MOST_RSE
 
 
-def formulas(s: Subject) -> Iterator[Block]:
+def formulas(s: Source) -> Iterator[Block]:
     statistics = s.population.binding.statistics
     lines, errors = dict(statistics.parameters), s.fit.model.errors
     for dvid, variance in statistics.variances.items():
@@ -128,7 +128,7 @@ def formulas(s: Subject) -> Iterator[Block]:
     yield Text(text, "code", "Individual parameters and error")
 
 
-def correlations(s: Subject) -> Iterator[Block]:
+def correlations(s: Source) -> Iterator[Block]:
     if s.fit.evaluated or s.fit.uncertainty.failure or len(s.fit.uncertainty.names) < 2:
         return
     table = s.fit.correlations()

@@ -109,6 +109,13 @@ def extent(*arrays: ArrayLike) -> tuple[float, float]:
     return (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
 
 
+def log_floor(observed: Floats) -> float:
+    """The least value that a log scale shows, or 0 if such a scale is of no use."""
+    positive = observed[observed > 0]
+    useful = len(positive) > 0.8 * len(observed) and positive.max() > 10 * positive.min()
+    return float(positive.min() / 3) if useful else 0.0
+
+
 def smooth(x: Floats, y: Floats, span: float = 0.67) -> dict[str, Floats]:
     """Loess: at each of some points, a line through the nearest share of the data with tricube weights."""
     known = np.flatnonzero(np.isfinite(x) & np.isfinite(y))

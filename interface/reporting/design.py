@@ -10,12 +10,12 @@ import pandas as pd
 
 from mflc.folders.folder import file_digest
 from mflc.reporting.parts import Block, Facts, Table, Text, number
-from mflc.reporting.subject import Subject
+from mflc.reporting.source import Source
 
 _MOST_ROWS = 60
 
 
-def design(s: Subject) -> Iterator[Block]:
+def design(s: Source) -> Iterator[Block]:
     name, found = next(_stored(s), ("", {}))
     if not found:
         return
@@ -38,7 +38,7 @@ def design(s: Subject) -> Iterator[Block]:
     yield from (Text(f"For this design, {d['message']}.", "note") for d in found["warnings"])
 
 
-def _stored(s: Subject) -> Iterator[tuple[str, dict[str, Any]]]:
+def _stored(s: Source) -> Iterator[tuple[str, dict[str, Any]]]:
     """The latest first. `--out` can put another model's design into the folder, and a user can edit one."""
     names = [name for name in s.manifest.get("files", ()) if re.fullmatch(r"design-\d+\.json", name)]
     estimates = {name: x for name, x in s.fit.parameters.items() if name not in s.fit.estimate.fixed}

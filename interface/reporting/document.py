@@ -17,12 +17,23 @@ from mflc.api.report import failure
 from mflc.compiler.kernels.native import cached_text
 from mflc.folders.files import store
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.reporting import answer, design, etas, goodness, identifiability, predictive, record, resamples, searching
+from mflc.reporting import (
+    answer,
+    design,
+    etas,
+    goodness,
+    identifiability,
+    individuals,
+    predictive,
+    record,
+    resamples,
+    searching,
+)
 from mflc.reporting.parts import FORMS, Block, Plot, Section, Table, Text
-from mflc.reporting.subject import Subject
+from mflc.reporting.source import Source
 from mflc.results.tables import table_csv
 
-Part: TypeAlias = Callable[[Subject], Iterator[Block]]
+Part: TypeAlias = Callable[[Source], Iterator[Block]]
 
 # These need no estimates, so a failed fit has them too.
 _ANY_FIT = {answer.answer, answer.diagram, searching.candidates, record.warnings, record.data, record.reproduction}
@@ -46,7 +57,7 @@ _OUTLINE: dict[tuple[str, str], dict[str, Part]] = {
         "The selection frequencies": resamples.stability,
     },
     ("fit", "Goodness of fit"): {"The predictions": goodness.predictions, "The residuals": goodness.residuals},
-    ("individuals", "Individual fits"): {"The individual fits": goodness.individuals},
+    ("individuals", "Individual fits"): {"The individual fits": individuals.curves},
     ("etas", "Random effects"): {
         "The etas' distributions": etas.distributions,
         "The pairs of etas": etas.pairs,
@@ -83,16 +94,16 @@ class Report:
     warnings: tuple[Diagnostic, ...]  # one for each part that could not be made
 
     @classmethod
-    def of(cls, subject: Subject) -> "Report":
+    def of(cls, source: Source) -> "Report":
         """A part that fails keeps what it had made, and says why it stopped."""
-        title, faults = subject.title, list[Diagnostic]()
+        title, faults = source.title, list[Diagnostic]()
         made: dict[tuple[str, str], dict[Block, str]] = {section: {} for section in _OUTLINE}
         for section, parts in _OUTLINE.items():
             blocks = made[section]
             for what, part in parts.items():
                 try:
                     with np.errstate(all="ignore"):
-                        for block in part(subject) if subject.fit.has_evidence or part in _ANY_FIT else ():
+                        for block in part(source) if source.fit.has_evidence or part in _ANY_FIT else ():
                             blocks |= _rendered(block)
                 except Exception as error:
                     faults.append(failure(what, error))

@@ -15,7 +15,7 @@ from mflc.reporting import charts
 from mflc.reporting.answer import MOST_SHRINKAGE
 from mflc.reporting.charts import BLUE, axis, layer, line
 from mflc.reporting.parts import Block, Plot, Spec, Table, Text, number
-from mflc.reporting.subject import Subject
+from mflc.reporting.source import Source
 from mflc.results.wording import listed
 from mflc.runtime.arrays import Floats, Integers
 
@@ -24,7 +24,7 @@ _FEWEST_SMOOTHED = 60
 _CLEAR = 3.5  # standard errors
 
 
-def distributions(s: Subject) -> Iterator[Block]:
+def distributions(s: Source) -> Iterator[Block]:
     yield Table("individuals", table := s.fit.individuals)
     panels, shrunk = [], []
     for level, effects in random_effects(s.fit.model).items():
@@ -44,7 +44,7 @@ def distributions(s: Subject) -> Iterator[Block]:
     yield Plot("etas", "Distributions of the etas", caption, charts.figure(panels, 4))
 
 
-def pairs(s: Subject) -> Iterator[Block]:
+def pairs(s: Source) -> Iterator[Block]:
     etas = _etas(s)
     shown, remark = _sampled(len(s.population.subjects))
     found = sorted(((_correlation(etas[a], etas[b]), a, b) for a, b in combinations(etas, 2)), key=lambda r: -abs(r[0]))
@@ -55,7 +55,7 @@ def pairs(s: Subject) -> Iterator[Block]:
         yield Plot("eta-pairs", "Etas against each other", caption + remark, charts.figure(panels, 4))
 
 
-def covariates(s: Subject) -> Iterator[Block]:
+def covariates(s: Source) -> Iterator[Block]:
     etas, (columns, relations) = _etas(s), s.once(_relations, s)
     if not relations:
         yield from [Text("The dataset has no column that mflc takes for a covariate.", "note")] * bool(etas)
@@ -82,7 +82,7 @@ def covariates(s: Subject) -> Iterator[Block]:
     )
 
 
-def missed(s: Subject) -> Iterator[Block]:
+def missed(s: Source) -> Iterator[Block]:
     """By Fisher's z, which needs one degree of freedom. In 50 relations, chance gives one such in 40 studies."""
     columns, relations = s.once(_relations, s)
     found = [
@@ -104,7 +104,7 @@ class _Relation(NamedTuple):
     in_model: bool
 
 
-def _relations(s: Subject) -> tuple[dict[str, Floats], list[_Relation]]:
+def _relations(s: Source) -> tuple[dict[str, Floats], list[_Relation]]:
     """Each covariate's value for each subject, and how it goes with each eta."""
     p, statistics = s.population, s.population.binding.statistics
     columns, relations = dict[str, Floats](), []
@@ -121,7 +121,7 @@ def _relations(s: Subject) -> tuple[dict[str, Floats], list[_Relation]]:
     return columns, relations
 
 
-def _etas(s: Subject) -> dict[str, Floats]:
+def _etas(s: Source) -> dict[str, Floats]:
     names = (eta_name("IIV", eta.parameter) for eta in random_effects(s.fit.model)["IIV"].etas)
     etas = {name: s.fit.estimate.etas[name][s.population.subjects] for name in names if name in s.fit.estimate.etas}
     return {name: values for name, values in etas.items() if np.ptp(values) > 0}
@@ -152,7 +152,7 @@ def _scatter(x: Floats, y: Floats, shown: Integers, across: str, up: str, r: flo
     return charts.panel(layers, axis(across, ticks=4), axis(up, ticks=4), f"r = {number(r, '.2f')}")
 
 
-def _boxes(s: Subject, x: Floats, y: Floats, across: str, up: str, r: float) -> Spec:
+def _boxes(s: Source, x: Floats, y: Floats, across: str, up: str, r: float) -> Spec:
     codes, counts = np.unique(x[np.isfinite(x)], return_counts=True)
     commonest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_LEVELS])
     codes, counts = codes[commonest], counts[commonest]

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from mflc.reporting import charts
 from mflc.reporting.charts import BLUE, RED, axis, layer, line
 from mflc.reporting.parts import Block, Plot, Table, Text
-from mflc.reporting.subject import Subject
+from mflc.reporting.source import Source
 from mflc.results.identification import Identification
 
 _MOST_PROFILES = 24
 
 
-def profiles(s: Subject) -> Iterator[Block]:
+def profiles(s: Source) -> Iterator[Block]:
     if not (found := s.latest(Identification)):
         return
     yield Text("Identifiability", "heading")
@@ -32,7 +32,7 @@ def profiles(s: Subject) -> Iterator[Block]:
     yield Plot("profiles", "Profile likelihoods", caption, charts.figure(panels[:_MOST_PROFILES], 4, 0.6))
 
 
-def warnings(s: Subject) -> Iterator[Block]:
+def warnings(s: Source) -> Iterator[Block]:
     if found := s.latest(Identification):
         if not found.identifiable:
             yield Text("The data leave some estimates open: see the profiles under Precision.", "warning", found.kind)

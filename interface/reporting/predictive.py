@@ -9,7 +9,7 @@ import pandas as pd
 from mflc.reporting import charts
 from mflc.reporting.charts import BLUE, GREY, INK, RED, axis, layer, line
 from mflc.reporting.parts import Block, Plot, Spec, Table, Text
-from mflc.reporting.subject import Subject
+from mflc.reporting.source import Source
 from mflc.runtime.evaluation.predictive import Vpc
 
 _MOST_POINTS, _MOST_STRATA = 1000, 12
@@ -22,7 +22,7 @@ _EVENTS = "The line is the observed share of events, and the band its 95% interv
 _CORRECTED = "Each value is scaled by its population prediction, which takes out differences in dose and covariates."
 
 
-def checks(s: Subject) -> Iterator[Block]:
+def checks(s: Source) -> Iterator[Block]:
     against = _against(s)
     plain = s.vpc(against)
     yield from (Text(f"In these checks, {warning.message}.", "note") for warning in plain.warnings)
@@ -51,7 +51,7 @@ def checks(s: Subject) -> Iterator[Block]:
             yield Plot(f"vpc-blq{name}", f"Samples below the limit of quantification{title}", caption, spec)
 
 
-def strata(s: Subject) -> Iterator[Block]:
+def strata(s: Source) -> Iterator[Block]:
     """By the columns that were asked for, or else by the route and the model's first covariate."""
     model = s.fit.model
     wanted = [*["ADMID"] * (model.route == "IVORAL"), *(e.covariate for e in model.covariates[:1])]
@@ -72,7 +72,7 @@ def strata(s: Subject) -> Iterator[Block]:
             yield Plot(f"vpc-strata{k}{name}", f"{kind} by {column}{title}", caption, spec)
 
 
-def numerical(s: Subject) -> Iterator[Block]:
+def numerical(s: Source) -> Iterator[Block]:
     table = s.fit.npc(**s.draws)
     columns = {"DVID": ("Output", "")} if len(s.outputs) > 1 else {}
     columns |= {"statistic": ("Statistic", ""), "observed": ("Observed", ".3g"), "simulated": ("Simulated", ".3g")}
@@ -83,7 +83,7 @@ def numerical(s: Subject) -> Iterator[Block]:
     yield Table("npc", table, columns, caption + " Marked values lie outside." * bool(outside), flagged=outside)
 
 
-def misfit(s: Subject) -> Iterator[Block]:
+def misfit(s: Source) -> Iterator[Block]:
     """Neighbouring percentiles stray together, so a few beyond the 1 in 20 mean little."""
     for _, _, title, rows in s.by_output(s.vpc(_against(s), corrected=True).table):
         if (outside := rows["outside"].sum()) > max(_FEWEST_OUTSIDE, _MOST_OUTSIDE * len(rows)):
@@ -98,7 +98,7 @@ def misfit(s: Subject) -> Iterator[Block]:
             yield Text(text, "warning", "vpc")
 
 
-def _against(s: Subject) -> str:
+def _against(s: Source) -> str:
     """The time after dose, if many samples follow a later dose than one at time zero."""
     places = s.population.places()
     if s.fit.model.route == "NONE":
@@ -106,7 +106,7 @@ def _against(s: Subject) -> str:
     return "TAD" if np.mean(~np.isclose(places["TIME"], places["TAD"]) & (places["TAD"] > 0)) > 0.3 else "TIME"
 
 
-def _points(s: Subject, check: Vpc, output: object) -> tuple[pd.DataFrame, str]:
+def _points(s: Source, check: Vpc, output: object) -> tuple[pd.DataFrame, str]:
     points = check.observations[check.observations["DVID"] == output]
     if s.error_of(output) == "BINARY":
         return points[:0], ""
@@ -132,12 +132,12 @@ def _range(rows: pd.DataFrame, points: pd.DataFrame, log: bool) -> tuple[float, 
     return (max(low, float(values[values > 0].min()) / 2) if log else low), high
 
 
-def _time(s: Subject, check: Vpc) -> Spec:
+def _time(s: Source, check: Vpc) -> Spec:
     return axis(s.label("Time after dose" if check.against == "TAD" else "Time", "TIME"), ticks=7)
 
 
 def _panel(
-    s: Subject,
+    s: Source,
     check: Vpc,
     rows: pd.DataFrame,
     points: pd.DataFrame,

@@ -11,14 +11,14 @@ from mflc.grammar.diagnostic import count
 from mflc.grammar.statements import DISCRETE
 from mflc.reporting.answer import MOST_CONDITION, MOST_RSE, MOST_RSE_OF_VARIANCE, MOST_SHRINKAGE, most_rse
 from mflc.reporting.parts import Block, Facts, Text, number
-from mflc.reporting.subject import Subject
+from mflc.reporting.source import Source
 from mflc.results.overview import RULES, overview
 from mflc.results.wording import listed, sentence
 
 _MOST_WARNINGS, _MOST_CHARACTERS, _MOST_CORRELATION, _OUTLIER = 100, 50_000, 0.95, 4
 
 
-def warnings(s: Subject) -> Iterator[Block]:
+def warnings(s: Source) -> Iterator[Block]:
     found = s.result.warnings
     for d in found[:_MOST_WARNINGS]:
         place = f" ({PurePath(d.span.source).name}, line {d.span.line})" if d.span and d.span.line else ""
@@ -30,7 +30,7 @@ def warnings(s: Subject) -> Iterator[Block]:
         yield Text(text, "warning", "candidates")
 
 
-def cautions(s: Subject) -> Iterator[Block]:
+def cautions(s: Source) -> Iterator[Block]:
     """The usual rules of thumb."""
     fit = s.fit
     if shrunk := [f"{name} ({x:.0%})" for name, x in fit.shrinkage.items() if x > MOST_SHRINKAGE]:
@@ -67,7 +67,7 @@ def cautions(s: Subject) -> Iterator[Block]:
         yield Text(f"Estimates correlate beyond {_MOST_CORRELATION}: {listed(pairs)}.", "warning", "correlation")
 
 
-def data(s: Subject) -> Iterator[Block]:
+def data(s: Source) -> Iterator[Block]:
     model = s.fit.model
     facts = {title: "\n".join(lines) for title, lines in overview(s.study, model.data, model.route).parts() if lines}
     rule = RULES["previous" if model.data.sorted else "next"]
@@ -80,7 +80,7 @@ def data(s: Subject) -> Iterator[Block]:
     yield Facts(facts)
 
 
-def reproduction(s: Subject) -> Iterator[Block]:
+def reproduction(s: Source) -> Iterator[Block]:
     manifest, draws = s.manifest, s.draws
     facts = {"Simulations": f"{draws['replicates']:,} replicates, seed {draws['seed']}"}
     yield Text("Inputs and versions", "heading")

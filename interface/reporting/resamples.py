@@ -9,7 +9,7 @@ from mflc.compiler.summary import features_of
 from mflc.reporting import charts
 from mflc.reporting.charts import BLUE, GREY, INK, RED, axis, layer, line
 from mflc.reporting.parts import Block, Plot, Spec, Table, Text
-from mflc.reporting.subject import Subject
+from mflc.reporting.source import Source
 from mflc.results.certainty import share
 from mflc.results.resampling import INFLUENTIAL, Bootstrap, Influence, Stability
 from mflc.results.wording import listed
@@ -18,7 +18,7 @@ _MOST_FEATURES, _MOST_ROWS, _MOST_HISTOGRAMS, _MOST_POINTS = 24, 10, 24, 1000
 _CHOSEN, _OTHER = "In the chosen model", "Not in it"
 
 
-def weights(s: Subject) -> Iterator[Block]:
+def weights(s: Source) -> Iterator[Block]:
     if not (s.run and len((certainty := s.run.certainty).weights) > 1 and certainty.weight is not None):
         return
     yield Text(
@@ -45,7 +45,7 @@ def weights(s: Subject) -> Iterator[Block]:
         yield Plot("feature-weights", "Features that are in doubt", caption, spec)
 
 
-def stability(s: Subject) -> Iterator[Block]:
+def stability(s: Source) -> Iterator[Block]:
     if not (found := s.latest(Stability)):
         if s.run and s.run.complete and len(s.run.ranking) > 1:
             yield Text(
@@ -87,7 +87,7 @@ def _bars(table: pd.DataFrame, column: str, title: str) -> Spec:
     return charts.whole(charts.panel(layers, x, y) | {"width": 520, "height": {"step": 19}, "view": {"stroke": None}})
 
 
-def bootstrap(s: Subject) -> Iterator[Block]:
+def bootstrap(s: Source) -> Iterator[Block]:
     if not (found := s.latest(Bootstrap)):
         if not s.fit.evaluated:
             yield Text("“mflc bootstrap DIR” adds intervals that assume no distribution.", "note")
@@ -117,7 +117,7 @@ def bootstrap(s: Subject) -> Iterator[Block]:
         yield Plot("bootstrap", "Bootstrap distributions", caption, charts.figure(panels, 4, 0.6))
 
 
-def influence(s: Subject) -> Iterator[Block]:
+def influence(s: Source) -> Iterator[Block]:
     if not (found := s.latest(Influence)):
         if not s.fit.evaluated:
             yield Text(
@@ -152,7 +152,7 @@ def influence(s: Subject) -> Iterator[Block]:
     yield Table("influence", table, columns, caption, most)
 
 
-def warnings(s: Subject) -> Iterator[Block]:
+def warnings(s: Source) -> Iterator[Block]:
     for found in filter(None, (s.latest(Bootstrap), s.latest(Influence), s.latest(Stability))):
         yield from (Text(f"{d.message}.", "warning", found.kind) for d in found.warnings)
     if deletions := s.latest(Influence):

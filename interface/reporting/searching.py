@@ -13,7 +13,7 @@ from mflc.compiler.model import Structure
 from mflc.compiler.summary import change
 from mflc.reporting import charts
 from mflc.reporting.parts import Block, Plot, Table, Text, number
-from mflc.reporting.subject import Subject
+from mflc.reporting.source import Source
 from mflc.results.fits import Fit, Run
 from mflc.results.picture import search_tree
 
@@ -22,7 +22,7 @@ _FILLS = ((2, "#cfe9d6"), (10, "#e9f4ec"), (inf, "#ffffff"))  # by BIC above the
 _CHOSEN, _UNFIT = "#8fd0a3", "#e6e8eb"
 
 
-def trees(s: Subject) -> Iterator[Block]:
+def trees(s: Source) -> Iterator[Block]:
     """The drug's structures, and then the responses, metabolites or binding models on the winner of those."""
     run = s.run
     if not (run and (space := run.space) and (fits := _first_structures(run))):
@@ -93,7 +93,7 @@ def _pruned(plan: Plan, fits: dict[Structure, Fit], best: Structure) -> Plan:
     return replace(plan, layers=tuple(joined))
 
 
-def decisions(s: Subject) -> Iterator[Block]:
+def decisions(s: Source) -> Iterator[Block]:
     if not (s.run and s.run.decisions):
         return
     log = s.run.log
@@ -121,7 +121,7 @@ def decisions(s: Subject) -> Iterator[Block]:
     yield Table("decisions", log, columns, caption)
 
 
-def front(s: Subject) -> Iterator[Block]:
+def front(s: Source) -> Iterator[Block]:
     if not (s.run and any(d.step == "JOINT" for d in s.run.decisions) and (fits := s.run.front)):
         return
     rows = [(fit.n_estimated, fit.ofv, fit.bic, fit.description) for fit in fits]
@@ -133,7 +133,7 @@ def front(s: Subject) -> Iterator[Block]:
     yield Table("front", pd.DataFrame(rows, columns=list(columns)), columns, caption, marked=chosen)
 
 
-def candidates(s: Subject) -> Iterator[Block]:
+def candidates(s: Source) -> Iterator[Block]:
     if not (run := s.run):
         return
     table = run.table

@@ -118,11 +118,11 @@ class _Drawn(Resampled):
     @checking
     def ids(self, sample: int) -> list[str]:
         """The subjects of this sample, counted from 1."""
-        from mflc.runtime.evaluation.resampling import Draws
+        from mflc.runtime.evaluation.resampling import Resampler
 
         study = self.fit.study
         assert study
-        draws = Draws.of(study, self.options["seed"], self.options["stratify"])
+        draws = Resampler.of(study, self.options["seed"], self.options["stratify"])
         return [study.ids[i] for i in sorted(draws.subjects(sample))]
 
 

@@ -1,7 +1,6 @@
 """Groups of samples for a predictive check: strata by a column, and bins in time."""
 
 from collections.abc import Sequence
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mflc.grammar.arguments import refuse
+from mflc.grammar.diagnostic import suggest
 from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.evaluation.population import Population
 
@@ -33,8 +33,8 @@ def strata(p: Population, names: Sequence[str]) -> tuple[Integers, list[str]]:
 def _levels(p: Population, name: str) -> tuple[Integers, list[str]]:
     study = p.study
     if name not in study.columns:
-        close = "".join(f"did you mean {other}? " for other in get_close_matches(name, list(study.columns), 1))
-        refuse("vpc", f"there is no column {name}", None, f"{close}the columns are {', '.join(study.columns)}")
+        hint = suggest(name, study.columns, f"the columns are {', '.join(study.columns)}")
+        refuse("vpc", f"there is no column {name}", None, hint)
     column = study.columns[name]
     if name in ("AMT", "RATE", "II", "SS", "ADMID"):  # a sample has that of its latest dose, or else of its first
         column = np.where(p.design.dosed, column, np.nan)

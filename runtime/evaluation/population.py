@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mflc.compiler.model import Model
 from mflc.compiler.outputs import OUTPUT, of_output
 from mflc.compiler.statistics import CORRELATION_HALF_LIFE, OCCASION, PREDICTION, TIME_AFTER_DOSE, eta_name
 from mflc.grammar.formula import Formula, Name
@@ -19,6 +20,7 @@ from mflc.runtime.fitting.observations import observation_columns
 from mflc.runtime.fitting.outputs import output_column, with_error
 from mflc.runtime.fitting.problem import PREDICTING, Problem
 from mflc.runtime.fitting.result import Estimate
+from mflc.runtime.fitting.standard import rebound
 
 OUTPUTS = ("DVID", "CMT")  # the columns by which a prediction may tell its outputs apart
 
@@ -38,6 +40,7 @@ class Population:
         self.subjects, self.samples = self.problem.assembly.subjects, np.flatnonzero(self.design.scored)
         self.subject: Integers = np.searchsorted(self.subjects, self.design.subject[self.samples])  # of each sample
         self.firsts = np.flatnonzero(np.diff(self.subject, prepend=-1))
+        self.dvids = output_column(self.model, self.study)[self.samples].astype(np.int64)  # whose error model applies
         self.logarithmic = self.with_error("LTBS")
 
     def with_error(self, *forms: str) -> Mask:
@@ -48,27 +51,29 @@ class Population:
         """For each output, the column that names it if there are several, and the population with it on every row."""
         if not self.model.other_errors:
             yield {}, self
-        for dvid in self.model.errors if self.model.other_errors else ():
-            study = replace(
-                self.study, columns={**self.study.columns, OUTPUT: np.full(len(self.study.records), 1.0 * dvid)}
-            )
-            yield {OUTPUT: dvid}, Population(bind(self.model, study, scoring=False), self.values)
+            return
+        for dvid in self.model.errors:
+            columns = {**self.study.columns, OUTPUT: np.full(len(self.study.records), float(dvid))}
+            yield {OUTPUT: dvid}, Population.on(self.model, replace(self.study, columns=columns), self.values)
+
+    @classmethod
+    def on(cls, model: Model, study: Study, values: Mapping[str, float]) -> "Population":
+        return cls(bind(model, study, scoring=False), values)
 
     @classmethod
     def of(cls, estimate: Estimate, study: Study) -> "Population":
-        return cls(bind(estimate.model, study, scoring=False), estimate.parameters)
+        return cls.on(estimate.model, study, estimate.parameters)
 
     def part(self, rows: Integers, records: NDArray[np.void] | None = None) -> "Population":
         """The same model on these records, in this order. `records` replaces their events."""
-        study, binding, subject = self.study, self.binding, self.design.subject[rows]
+        study, subject = self.study, self.design.subject[rows]
         starts = np.flatnonzero(np.diff(subject, prepend=-1, append=-1))
         records = study.records.take(rows) if records is None else records
         ids = tuple(study.ids[i] for i in subject[starts[:-1]].tolist())
         own = {name: column[rows] for name, column in study.columns.items()}
         study = replace(study, records=records, starts=starts, ids=ids, lines=study.lines[rows], columns=own)
-        columns = {name: column[rows] for name, column in binding.columns.items()}
-        inputs = binding.inputs[rows] * (records["delivery"] != 0)
-        return Population(replace(binding, study=study, columns=columns, inputs=inputs), self.values)
+        binding = rebound(self.binding, study, rows)
+        return Population(replace(binding, inputs=binding.inputs * (records["delivery"] != 0)), self.values)
 
     def modes(self, estimate: Estimate) -> Floats:
         return self.problem.points_of(self.x, estimate.etas) - self.shifts
@@ -130,16 +135,16 @@ class Population:
     @cached_property
     def correlation(self) -> Floats:
         """Of each sample's standardised error with that of its `previous`."""
-        correlation, outputs = np.zeros(len(self.samples)), output_column(self.model, self.study)[self.samples]
+        correlation = np.zeros(len(self.samples))
         for dvid in (dvid for dvid, error in self.model.errors.items() if error.autocorrelated):
-            half_life, own = self.values[of_output(CORRELATION_HALF_LIFE, dvid)], outputs == dvid
+            half_life, own = self.values[of_output(CORRELATION_HALF_LIFE, dvid)], self.dvids == dvid
             correlation[own] = np.exp2(-self.columns["elapsed"][own] / half_life)
         return correlation
 
     @cached_property
     def previous(self) -> Integers:
         """The sample before each one, among those of its output."""
-        order = np.argsort(output_column(self.model, self.study)[self.samples], kind="stable")
+        order = np.argsort(self.dvids, kind="stable")
         previous = np.empty_like(order)
         previous[order] = np.roll(order, 1)
         return previous
@@ -164,7 +169,7 @@ class Population:
     def output(self) -> NDArray[Any]:
         """Each sample's DVID or CMT where the prediction tells outputs apart by it, and otherwise 1."""
         if self.model.other_errors:
-            return output_column(self.model, self.study)[self.samples].astype(np.int64)
+            return self.dvids
         prediction = self.model.definitions.prediction
         used = " ".join(self.binding.statistics.inline(prediction).names()) if prediction else ""
         name = next((name for name in OUTPUTS if name in self.binding.columns and name in used), None)

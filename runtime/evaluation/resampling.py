@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mflc.compiler.space import Space
-from mflc.compiler.statistics import columns_used
+from mflc.compiler.statistics import columns_used, is_variance
 from mflc.compiler.summary import features_of, summary
 from mflc.compiler.writer import write
 from mflc.grammar.arguments import refuse
@@ -37,7 +37,7 @@ def observed_subjects(study: Study) -> Integers:
 
 
 @dataclass(frozen=True, eq=False)
-class Draws:
+class Resampler:
     """Subjects drawn with replacement, as many from each stratum as it has."""
 
     seed: int
@@ -46,7 +46,7 @@ class Draws:
     sizes: Integers
 
     @classmethod
-    def of(cls, study: Study, seed: int, columns: Sequence[str]) -> "Draws":
+    def of(cls, study: Study, seed: int, columns: Sequence[str]) -> "Resampler":
         subjects = np.array(sorted(observed_subjects(study).tolist(), key=study.ids.__getitem__))  # in any file order
         keys = np.column_stack([np.zeros(len(subjects)), *(_by_subject(study, name, subjects) for name in columns)])
         _, stratum, sizes = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
@@ -77,7 +77,7 @@ def _by_subject(study: Study, name: str, subjects: Integers) -> Floats:
 def refit(parent: Estimate, part: Study, effort: Effort) -> Estimate:
     """From the parent's estimates and modes, with its covariate references. Restarts follow if that fails."""
     # No gradient leads away from a variance of zero. Without its INIT it starts afresh, as the parent lends none.
-    settings = (s for s in parent.model.settings if s.fixed or not s.name.startswith(("IIV_", "IOV_", "SIGMA_")))
+    settings = (s for s in parent.model.settings if s.fixed or not is_variance(s.name))
     model = replace(parent.model, settings=tuple(settings))
     fit = Candidate(Proposal(model, "", 0, (parent,), effort)).run(part)
     if not fit.converged and effort != "global":
@@ -94,13 +94,15 @@ def outcome(fit: Estimate, original: Estimate, study: Study, part: Study) -> Rec
     """A parameter that these subjects cannot give is left out, so that its start does not pass for an estimate."""
     if not math.isfinite(fit.ofv):
         return {"status": "failed", "reason": fit.failure, "ofv": None, "parameters": {}}
-    flaw, known = is_sound(fit).reason, (estimated(fit) & estimated(original)) - _idle(fit, original, study, part)
-    return {
-        "status": "not converged" if not fit.converged else "boundary" if flaw else "converged",
-        "reason": fit.failure or flaw,
-        "ofv": float(fit.ofv),
-        "parameters": {name: float(x) for name, x in fit.parameters.items() if name in known},
-    }
+    known = (estimated(fit) & estimated(original)) - _idle(fit, original, study, part)
+    parameters = {name: float(x) for name, x in fit.parameters.items() if name in known}
+    return _status(fit) | {"ofv": float(fit.ofv), "parameters": parameters}
+
+
+def _status(fit: Estimate) -> Record:
+    reason = fit.failure or is_sound(fit).reason
+    status = "not converged" if not fit.converged else "boundary" if reason else "converged"
+    return {"status": status if math.isfinite(fit.ofv) else "failed", "reason": reason}
 
 
 def _idle(fit: Estimate, original: Estimate, study: Study, part: Study) -> set[str]:
@@ -124,9 +126,7 @@ def prediction_band(typical: Population, samples: Sequence[Mapping[str, float]],
     """PRED with its percentiles over the samples' estimates. `n` counts those under which it has a value."""
     if len(samples) * len(typical.samples) > _MOST_PREDICTIONS:
         refuse("resampling", f"this needs over {_MOST_PREDICTIONS:,} predictions", None, "pass a smaller design")
-    drawn = pd.DataFrame(
-        np.array([Population(typical.binding, {**typical.values, **values}).predict() for values in samples])
-    )
+    drawn = pd.DataFrame(np.array([Population(typical.binding, {**typical.values, **x}).predict() for x in samples]))
     lower, median, upper = drawn.quantile([(1 - level) / 2, 0.5, (1 + level) / 2]).to_numpy()
     band = {"PRED": typical.predict(), "median": median, "lower": lower, "upper": upper, "n": drawn.count()}
     return pd.DataFrame(typical.places() | band)
@@ -139,7 +139,7 @@ def _varies(study: Study, name: str) -> bool:
 @dataclass(frozen=True)
 class Refit(RecordJob):
     original: Estimate
-    draws: Draws
+    draws: Resampler
     sample: int
     effort: Effort
 
@@ -162,7 +162,7 @@ class Research(RecordJob):
 
     space: Space
     asked: object  # the spec, the start model and the options that the space was made of
-    draws: Draws
+    draws: Resampler
     sample: int
 
     def run(self, study: Study) -> Record:
@@ -181,10 +181,9 @@ class Research(RecordJob):
         try:
             with suppress(InterruptedError):  # the pool keeps no result of a job that was called off
                 fit = interpret(develop(self.space, part, Progress()), submit, Progress()).winner.estimate
-                record["reason"] = fit.failure or is_sound(fit).reason
+                record |= _status(fit)
                 if math.isfinite(fit.ofv):
-                    status = "not converged" if not fit.converged else "boundary" if record["reason"] else "converged"
-                    record |= {"status": status, "description": summary(fit.model), "bic": mixed_bic(fit)}
+                    record |= {"description": summary(fit.model), "bic": mixed_bic(fit)}
                     record |= {"features": list(features_of(fit.model)), "mfl": write(fit.model)}
         except MflError as error:
             if any(d.code == "machine" for d in error.diagnostics):

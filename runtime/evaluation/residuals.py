@@ -13,7 +13,6 @@ from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.evaluation.whitening import whiten
-from mflc.runtime.fitting.outputs import output_column
 from mflc.runtime.fitting.result import Estimate
 
 EPSILON = "EPSILON"
@@ -47,18 +46,16 @@ class _AtModes:
     def iwres(self) -> Floats:
         """Of autocorrelated errors, the part that the sample before does not foretell."""
         z, correlation = self.residual / np.sqrt(self.variance), self.population.correlation
-        return np.where(
-            self.usable, (z - correlation * z[self.population.previous]) / np.sqrt(1 - correlation**2), np.nan
-        )
+        innovation = (z - correlation * z[self.population.previous]) / np.sqrt(1 - correlation**2)
+        return np.where(self.usable, innovation, np.nan)
 
     def cwres(self) -> Floats:
         """(G Ω G' + R)^(-1/2) (y - f + G η), with the symmetric root that NONMEM takes."""
         p, weighted = self.population, np.full(len(self.usable), np.nan)
         centred, spread = self.residual + (self.slopes * self.etas[p.subject]).sum(axis=1), self.slopes @ p.factor
-        outputs = output_column(p.model, p.study)[p.samples]
         deviations = np.sqrt(np.maximum(self.variance, 1e-12 * (spread**2).sum(axis=1)))
         for rows in p.alike(self.usable, _WORKING_SET * (spread.shape[1] + 1)):
-            rows = np.take_along_axis(rows, outputs[rows].argsort(axis=1, kind="stable"), 1)
+            rows = np.take_along_axis(rows, p.dvids[rows].argsort(axis=1, kind="stable"), 1)
             linked = p.previous[rows] == np.roll(rows, 1, axis=1)
             weighted[rows] = whiten(centred[rows], spread[rows], deviations[rows], p.correlation[rows], linked)
         return weighted
@@ -95,8 +92,7 @@ def shrinkage(estimate: Estimate, study: Study) -> dict[str, float]:
             name, at = variance_name(level, parameter, parameter), p.eta_columns[eta_name(level, parameter)]
             standardised[name] = fit.etas[p.subject, at][rows[level]] / (math.sqrt(p.values[name]) or math.nan)
     for dvid in (dvid for dvid, error in p.model.errors.items() if error.form not in DISCRETE):
-        own = output_column(p.model, study)[p.samples] == dvid
-        standardised[of_output(EPSILON, dvid)] = fit.iwres()[fit.usable & own]
+        standardised[of_output(EPSILON, dvid)] = fit.iwres()[fit.usable & (p.dvids == dvid)]
     return {name: 1 - float(z.std(ddof=1)) if len(z) > 1 else math.nan for name, z in standardised.items()}
 
 

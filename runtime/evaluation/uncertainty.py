@@ -100,16 +100,14 @@ def _calculate(estimate: Estimate, study: Study) -> Uncertainty:
     held, unknown = _held(problem, edges, idle)
     gradient, hessian, scores, slopes = found.only([name not in held for name in coordinates.names])
     first = _first_stage(estimate, study, unknown, len(scores))
-    # The directions that leave a first stage's estimates alone, and a move that follows each of those.
-    given = np.nan_to_num(slopes[[names.index(name) for name in first.names]])
-    lengths = np.linalg.norm(given, axis=1)[:, None]
-    basis = np.linalg.svd(given / lengths).Vh[len(given) :].T if len(given) else np.eye(len(hessian))
+    basis, follow = _split(slopes[[names.index(name) for name in first.names]])
     objection = first.failure or _objection(basis.T @ hessian @ basis, [name for name in idle if name not in held])
     if objection or unknown >= {*names}:
         return replace(result, failure=result.failure or objection)
     slopes[[name in unknown for name in names]] = math.nan
-    response = slopes @ basis @ np.linalg.inv(basis.T @ hessian @ basis) @ basis.T  # to a change in the gradient
-    carried = (slopes - response @ hessian) @ np.linalg.pinv(given / lengths) / lengths.T
+    # How the estimates answer a change in the gradient, and one in the first stage's estimates.
+    response = slopes @ basis @ np.linalg.inv(basis.T @ hessian @ basis) @ basis.T
+    carried = (slopes - response @ hessian) @ follow
     influences = response @ scores.T + carried @ first.influences
     covariance = 2 * response @ slopes.T + carried @ first.hessian @ carried.T
     # An estimate near zero, as a covariance may be, is settled when it moves little beside its standard error.
@@ -118,10 +116,8 @@ def _calculate(estimate: Estimate, study: Study) -> Uncertainty:
     ranges = {theta.name: (theta.lower, theta.upper) for theta in coordinates.thetas}
     ranges |= {name: (0.0, math.inf) for (a, b), name in coordinates.elements.items() if a == b}
     method: Method = "sandwich" if len(scores) > len(names) else "hessian"
-    sandwich = influences @ influences.T
-    return Uncertainty(
-        names, values, sandwich, covariance, digits, result.idle, result.failure, ranges, method, influences
-    )
+    result = replace(result, sandwich=influences @ influences.T, hessian=covariance, influences=influences)
+    return replace(result, significant_digits=digits, ranges=ranges, method=method)
 
 
 def _first_stage(estimate: Estimate, study: Study, unknown: set[str], subjects: int) -> Uncertainty:
@@ -143,6 +139,14 @@ def _first_stage(estimate: Estimate, study: Study, unknown: set[str], subjects: 
         return replace(none, failure=f"for the drug alone, {stage.failure}")
     names = tuple(stage.names[k] for k in kept)
     return replace(stage, names=names, hessian=covariance, influences=stage.influences[kept], failure=None)
+
+
+def _split(slopes: Floats) -> tuple[Floats, Floats]:
+    """The directions that leave these parameters alone, and for each parameter a move that raises it alone by 1."""
+    if not len(slopes):
+        return np.eye(slopes.shape[1]), slopes.T
+    lengths = np.linalg.norm(slopes := np.nan_to_num(slopes), axis=1, keepdims=True) + 1e-300
+    return np.linalg.svd(slopes / lengths).Vh[len(slopes) :].T, np.linalg.pinv(slopes / lengths) / lengths.T
 
 
 def _boundaries(estimate: Estimate, problem: Problem, x: Floats) -> dict[str, str]:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 
 from mflc.compiler.model import Model
+from mflc.compiler.statistics import is_variance
 from mflc.runtime.data.study import Study
 from mflc.runtime.engine.machine import LINEAR
 from mflc.runtime.fitting.coordinates import Values
 from mflc.runtime.identifiability.lpso import Box, Finish, Runner, fly
 from mflc.runtime.identifiability.profiles import Profile
-from mflc.runtime.identifiability.quantities import Quantity, is_variance, steady_combinations
+from mflc.runtime.identifiability.quantities import Quantity, steady_combinations
 from mflc.runtime.identifiability.surface import SAME, OnSurface, estimates_of
 from mflc.runtime.storage import Record
 

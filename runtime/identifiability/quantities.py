@@ -8,6 +8,7 @@ from itertools import combinations, product
 
 import numpy as np
 
+from mflc.compiler.statistics import is_variance
 from mflc.runtime.fitting.coordinates import Values
 
 _MOST_MEMBERS, _MOST_LOOSE = 4, 16
@@ -72,10 +73,6 @@ def steady_combinations(loose: Sequence[Quantity], cloud: Sequence[Values]) -> l
                 size = Quantity(terms, is_sum).of(cloud[0])
                 found.append(Quantity(terms, is_sum, min(scales, default=None) if is_sum else max(-size, 0) or None))
     return found
-
-
-def is_variance(name: str) -> bool:
-    return bool(re.match("I[IO]V_|SIGMA_", name))
 
 
 def _products(logs: Mapping[str, np.ndarray]) -> Iterator[tuple[tuple[str, int], ...]]:

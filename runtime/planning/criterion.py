@@ -13,8 +13,7 @@ from mflc.grammar.statements import DISCRETE
 from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
-from mflc.runtime.fitting.binding import bind
-from mflc.runtime.fitting.outputs import output_column, with_error
+from mflc.runtime.fitting.outputs import with_error
 from mflc.runtime.optimisers import Optimiser
 from mflc.runtime.planning.freedom import Freedom
 from mflc.runtime.planning.integrated import Integration, integrated
@@ -46,7 +45,7 @@ class Setup:
         study = taken(study, rows, np.add.reduceat(repeats, study.starts[:-1]))
         if (most := np.add.reduceat(study.records["scored"], study.starts[:-1], dtype=int).max()) > MOST_ROWS:
             refuse("too-large", f"a subject has {most:,} samples, and the limit for a design is {MOST_ROWS:,}", None)
-        p, kinds = Population(bind(self.model, study, scoring=False), self.values), len(plans[0].study.ids)
+        p, kinds = Population.on(self.model, study, self.values), len(plans[0].study.ids)
         if self.rule:
             each = integrated(p, self.unknowns, (samples // repeats)[rows][p.samples], self.rule, kinds)
         else:
@@ -125,9 +124,9 @@ def with_floor(setup: Setup, plan: Plan) -> Plan:
 
     Without a limit, such an output gets a tenth of the lowest prediction that the given design relies on.
     """
-    p, records = Population(bind(setup.model, plan.study, scoring=False), setup.values), plan.study.records.copy()
-    typical, outputs = p.predict(), output_column(p.model, p.study)[p.samples]
-    for own in (relative(p) & (outputs == dvid) for dvid in p.model.errors):
+    p, records = Population.on(setup.model, plan.study, setup.values), plan.study.records.copy()
+    typical = p.predict()
+    for own in (relative(p) & (p.dvids == dvid) for dvid in p.model.errors):
         if (heard := own & informative(p, typical) & (typical > 0)).any():
             stated = records["limit"][p.samples[own]].max()
             records["limit"][p.samples[own]] = stated or typical[heard].min() / 10

@@ -18,6 +18,7 @@ from mflc.grammar.formula import Formula
 from mflc.runtime.arrays import Floats, Integers, Mask
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.fitting.covariates import calculate
+from mflc.runtime.fitting.standard import rebound
 from mflc.runtime.planning.linearised import informative
 from mflc.runtime.planning.plan import taken
 from mflc.runtime.planning.unknowns import STEP, Unknowns
@@ -196,11 +197,9 @@ class _Subject:
 
 
 def _copies(p: Population, subject: int) -> Population:
-    own = np.arange(*p.study.starts[p.subjects[subject] :][:2])
-    rows, binding = np.tile(own, _COPIES), p.binding
-    columns = {name: column[rows] for name, column in binding.columns.items()}
-    study = taken(p.study, rows, [len(own)] * _COPIES)
-    return Population(replace(binding, study=study, columns=columns, inputs=binding.inputs[rows]), p.values)
+    own = np.flatnonzero(p.design.subject == p.subjects[subject])
+    rows = np.tile(own, _COPIES)
+    return Population(rebound(p.binding, taken(p.study, rows, [len(own)] * _COPIES), rows), p.values)
 
 
 @cache

@@ -12,7 +12,6 @@ from mflc.compiler.statistics import CORRELATION_HALF_LIFE
 from mflc.grammar.statements import DISCRETE
 from mflc.runtime.arrays import Floats, Integers, Mask
 from mflc.runtime.evaluation.population import Population
-from mflc.runtime.fitting.outputs import output_column
 from mflc.runtime.planning.unknowns import STEP, Unknowns
 
 _RANGE = 1e6  # more than any assay spans. Further down, the solver's error would pass for information.
@@ -28,7 +27,7 @@ def relative(p: Population) -> Mask:
 def informative(p: Population, typical: Floats) -> Mask:
     """Not below the limit, nor where a relative error meets next to no prediction."""
     limit, variance = p.study.records["limit"][p.samples], p.variance(np.zeros_like(p.shifts), typical)
-    curves = p.subject, np.unique(output_column(p.model, p.study)[p.samples], return_inverse=True)[1]
+    curves = p.subject, np.unique(p.dvids, return_inverse=True)[1]
     peaks = np.zeros((len(p.subjects), len(p.model.errors)))
     np.fmax.at(peaks, curves, np.abs(typical))
     faint = relative(p) & (np.where(p.logarithmic, typical, np.abs(typical)) <= peaks[curves] / _RANGE)
@@ -82,10 +81,9 @@ def _change(below: Floats, at: Floats, above: Floats) -> Floats:
 
 def _clock(p: Population) -> Floats:
     """Each sample's output, and a time such that errors of one output correlate as exp(-|difference|)."""
-    outputs = output_column(p.model, p.study)[p.samples]
-    clock = np.stack([outputs, np.arange(len(outputs)) * 40.0])
+    clock = np.stack([p.dvids, np.arange(len(p.dvids)) * 40.0])
     for dvid in (dvid for dvid, error in p.model.errors.items() if error.autocorrelated):
-        rate, own = math.log(2) / p.values[of_output(CORRELATION_HALF_LIFE, dvid)], outputs == dvid
+        rate, own = math.log(2) / p.values[of_output(CORRELATION_HALF_LIFE, dvid)], p.dvids == dvid
         clock[1, own] = np.minimum(p.columns["elapsed"][own] * rate, 40).cumsum()
     return clock
 

@@ -175,7 +175,7 @@ def taken(study: Study, rows: Integers, lengths: Sequence[int] | Integers) -> St
     """These records, as subjects of these lengths."""
     columns = {name: column[rows] for name, column in study.columns.items()}
     starts, ids = np.append(0, np.cumsum(lengths)), tuple(map(str, range(1, len(lengths) + 1)))
-    return Study(study.source, study.records[rows], starts, ids, study.lines[rows], columns, study.levels)
+    return Study(study.source, study.records.take(rows), starts, ids, study.lines[rows], columns, study.levels)
 
 
 def joined(studies: Sequence[Study]) -> Study:

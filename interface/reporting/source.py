@@ -29,13 +29,13 @@ R, T = TypeVar("R", bound=Resampled), TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class Source:
     result: Run | Fit
     draws: Mapping[str, Any]  # replicates, seed and max_samples
     stratify: Sequence[str]
     _known: dict[object, Any] = field(default_factory=dict)
 
-    def checked(self) -> "Subject":
+    def checked(self) -> "Source":
         """A wrong option is refused, where a part that fails is only shown."""
         most = self.draws["max_samples"]
         if self.draws["replicates"] < FEWEST or self.draws["seed"] < 0 or (most is not None and most < 1):
