@@ -132,7 +132,7 @@ def test_one_sided_differences_suffice_for_many_subjects(monkeypatch):
     data = study(1000)
     fit = mflc.fit("ROUTE(IV)", data)
     errors = fit.uncertainty.standard_errors()
-    monkeypatch.setattr("mflc.runtime.evaluation.uncertainty._MANY", 10_000)
+    monkeypatch.setattr("mflc.runtime.evaluation.curvature._MANY", 10_000)
     assert errors == pytest.approx(at(fit.mfl, data).uncertainty.standard_errors(), rel=0.01)
 
 

@@ -25,7 +25,8 @@ from mflc.runtime.evaluation.population import Population
 from mflc.runtime.evaluation.predictive import Vpc
 from mflc.runtime.evaluation.replicates import FEWEST
 
-R, T = TypeVar("R", bound=Resampled), TypeVar("T")
+R = TypeVar("R", bound=Resampled)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)

@@ -60,8 +60,8 @@ def curvature(problem: Problem, x: Floats, estimate: Estimate, names: Sequence[s
         positions = [x, *(x + np.diag(steps))]
         integral = Integral(Sampler(problem), x, estimate.model.sampling.seed).sketch().refine(times=size)
         near = zip(positions, *integral.near(positions), strict=True)
-        centre, *ahead = (row(problem, position, scores.sum(axis=0), shares) for position, shares, scores in near)
-        changes = np.array(ahead) - centre
+        rows = np.array([row(problem, position, scores.sum(axis=0), shares) for position, shares, scores in near])
+        centre, changes = rows[0], rows[1:] - rows[0]
     elif machine.subjects >= _MANY and not machine.laplace:
         steps[len(problem.coordinates.thetas) :] /= 10
         changes = stepped(steps) - centre

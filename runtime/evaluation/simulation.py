@@ -117,7 +117,7 @@ def draw(
                 message = f"the model has no solution for over {most_lost:.0%} of the simulated subjects"
                 refuse("no-solution", message, None, _CAUSE)
             batch[failed] = spares.standard_normal((int(failed.sum()), len(p.factor))) @ p.factor.T
-            for k in np.flatnonzero(failed.any(axis=1)):
+            for k in np.flatnonzero(failed.any(axis=1)).tolist():
                 predict(p.problem, part.start + k)
         if with_ipred:
             ipred[part] = predicted

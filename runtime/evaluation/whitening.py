@@ -30,7 +30,8 @@ def whiten(residuals: Floats, spread: Floats, deviations: Floats, correlation: F
     products = (solved.reshape(subjects, -1, count) @ spread).reshape(*nodes.shape, etas + 1, etas)
     shifts = np.linalg.solve(products[:, :, :etas] + np.eye(etas), products[:, :, etas, :, None])[..., 0]
     shares = np.concatenate([-shifts, np.ones((*nodes.shape, 1))], axis=2) * weights[..., None]
-    return (shares.reshape(subjects, 1, -1) @ solved.reshape(subjects, -1, count))[:, 0]
+    whitened: Floats = shares.reshape(subjects, 1, -1) @ solved.reshape(subjects, -1, count)
+    return whitened[:, 0]
 
 
 def _autocorrelated(squares: Floats, columns: Floats, deviations: Floats, correlation: Floats, linked: Mask) -> Floats:
