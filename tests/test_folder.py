@@ -17,6 +17,7 @@ from command_line import command
 import mflc
 from mflc.runtime import storage
 from mflc.runtime.data.study import Reading
+from mflc.runtime.engine import driver
 from mflc.runtime.fitting import estimation
 from mflc.runtime.search import Progress
 from mflc.runtime.work import workers
@@ -177,13 +178,13 @@ def test_a_fit_that_cannot_end_is_cut_off_and_the_search_ends(tmp_path, monkeypa
     assert run.final.n_observations == 8
     assert max(fit.estimate.evaluations for fit in run.ranking) < 100_000
 
-    real = estimation.driver.perform
+    real = driver.perform
 
     def starved(machine, task):
         machine.budget = machine.evaluations + 2
         return real(machine, task)
 
-    monkeypatch.setattr(estimation.driver, "perform", starved)
+    monkeypatch.setattr(driver, "perform", starved)
     mflc.run(spec, data, out=tmp_path)
     assert any("budget" in (fit.failure or "") for fit in mflc.load(tmp_path).ranking)
 
