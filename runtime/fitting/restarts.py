@@ -61,7 +61,7 @@ class Search:
         self.starts += 1
         problem, limit = self.problem, self.optima[0][0] + _WORTH_SETTLING if self.optima else math.inf
         solution = problem.minimise(
-            x, points, _FINE if self.settles and not self.optima else _ROUGH, limit, self.reached
+            x, points, _ROUGH if self.optima else _FINE, limit, self.reached
         )
         if not self.optima and math.isinf(solution.ofv):
             solution = problem.minimise(x, search_modes(problem, x).best.points, _FINE)
