@@ -136,8 +136,9 @@ def pooled(at: Setting) -> Iterator[Result]:
 def bootstrap(at: Setting) -> Iterator[Result]:
     command = MFLC, "bootstrap", "-e", "ROUTE(ORAL)", "--data", at.data("warfarin_pk"), "--samples", 1000, "--json"
     run = typical(lambda: timed(*command, "--out", at.folder()))
-    converged = run.json["counts"]["converged"]
-    yield result("1,000 bootstrap fits of warfarin", run, 0.5 * at.unit, {f"{converged:,} converge": converged >= 950})
+    ended = run.json["counts"]["converged"] + run.json["counts"]["boundary"]
+    conditions = {f"{ended:,} converge, {run.json['counts']['boundary']} of them at a boundary": ended == 1000}
+    yield result("1,000 bootstrap fits of warfarin", run, 0.5 * at.unit, conditions)
 
 
 def report(at: Setting) -> Iterator[Result]:

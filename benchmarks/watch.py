@@ -12,7 +12,7 @@ import time
 
 def main(result: str, seconds: str, *command: str) -> None:
     began = time.perf_counter()
-    process = os.posix_spawn(command[0], command, os.environ, setpgroup=0)
+    process = os.posix_spawn(command[0], command, os.environ, setpgroup=0, setsigdef=[signal.SIGPIPE])
     for number in (signal.SIGALRM, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os.killpg(process, signal.SIGKILL))
     signal.setitimer(signal.ITIMER_REAL, float(seconds))
