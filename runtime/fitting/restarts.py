@@ -60,9 +60,7 @@ class Search:
     def descend(self, x: Floats, points: Floats | None = None) -> None:
         self.starts += 1
         problem, limit = self.problem, self.optima[0][0] + _WORTH_SETTLING if self.optima else math.inf
-        solution = problem.minimise(
-            x, points, _ROUGH if self.optima else _FINE, limit, self.reached
-        )
+        solution = problem.minimise(x, points, _ROUGH if self.optima else _FINE, limit, self.reached)
         if not self.optima and math.isinf(solution.ofv):
             solution = problem.minimise(x, search_modes(problem, x).best.points, _FINE)
         if self.nested and not self.optima and solution.ofv > self.nested[0] - _SAME:
