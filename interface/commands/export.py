@@ -10,12 +10,7 @@ import click
 import mflc
 from mflc.api.export import TARGETS
 from mflc.api.loading import Spec
-from mflc.commands.shared import (
-    PATH,
-    data_option,
-    print_diagnostics,
-    spec_command,
-)
+from mflc.commands.shared import PATH, data_option, print_diagnostics, spec_command
 from mflc.folders.files import store
 from mflc.results.descriptions import Description, Written
 from mflc.results.tables import to_json

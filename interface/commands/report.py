@@ -9,13 +9,7 @@ import click
 
 import mflc
 from mflc.api.report import MAX_SAMPLES
-from mflc.commands.shared import (
-    PATH,
-    Command,
-    json_option,
-    print_diagnostics,
-    print_json,
-)
+from mflc.commands.shared import PATH, Command, json_option, print_diagnostics, print_json
 from mflc.folders.folder import REPORT, Folder, locked, read_manifest
 from mflc.grammar.diagnostic import MflError
 from mflc.results.evidence import REPLICATES, SEED

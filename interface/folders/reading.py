@@ -11,12 +11,7 @@ from zipfile import BadZipFile
 
 from mflc.compiler.model import Model
 from mflc.compiler.reading.spec import parse_spec, read_space
-from mflc.folders.folder import (
-    FITS,
-    MANIFEST,
-    STUDY,
-    read_manifest,
-)
+from mflc.folders.folder import FITS, MANIFEST, STUDY, read_manifest
 from mflc.folders.inputs import Inputs
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, raise_errors
