@@ -70,7 +70,7 @@ def test_machine_code_computes_what_casadi_does(kind):
                     elif chunks:
                         expected_taylor[chunk, place(port), port.order - 1, lane] = result
             addresses = [array.ctypes.data for array in (values, taylor, wiring, row)]
-            KERNEL(compiled[name].address)(*addresses[:2], taylor[0].size, chunks, *addresses[2:], AT)
+            KERNEL(compiled[name].address)(*addresses[:2], taylor[0].size, chunks * LANES, *addresses[2:], AT)
             assert np.isfinite(expected_values).all(), name
             np.testing.assert_allclose(values, expected_values, 1e-8, 1e-11, err_msg=name)
             np.testing.assert_allclose(taylor, expected_taylor, 1e-8, 1e-9, err_msg=name)

@@ -1,13 +1,16 @@
 """What kernels and the driver agree on.
 
-    void kernel(double *values, double *taylor, i64 stride, i64 chunks, i64 *wiring, double *row, i64 at)
+    void kernel(double *values, double *taylor, i64 stride, i64 directions, i64 *wiring, double *row, i64 at)
 
 A register holds a jet. Its value is `values[register]`. Its derivatives along LANES directions at a time are
 `taylor[chunk][register][order - 1][lane]`, with chunks `stride` doubles apart. `wiring` gives the first register of
-each of the kernel's slots, or the slot's column in `row`. With no chunks, a kernel computes values alone.
+each of the kernel's slots, or the slot's column in `row`. With no directions, a kernel computes values alone.
 """
 
-LANES = 4
+from mflc.compiler.kernels.native import has_wide_vectors
+
+LANES = 8 if has_wide_vectors() else 4
+WIDTH = 2 * LANES  # of a register in one chunk
 MOVING = "slot"  # the one block whose place is the argument `at`: a dose's or an observation's registers
 
 # A dose's registers. The parameters of an input's density follow, as they were when the dose was given.

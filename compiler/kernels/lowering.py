@@ -171,23 +171,23 @@ def lower(name: str, kernel: SymbolicKernel) -> str:
     for text, result in program.numbers.items():
         blocks[0 if result in for_values else 2 if result in program.looped else 1].append(f"{result} = {text}")
     lines = [
-        f"define void @{name}(ptr %values, ptr %taylor, i64 %stride, i64 %chunks, "
+        f"define void @{name}(ptr %values, ptr %taylor, i64 %stride, i64 %directions, "
         "ptr %wiring, ptr %row, i64 %at) nounwind {",
         *blocks[0],
         *stores[0],
-        "%any = icmp sgt i64 %chunks, 0",
+        "%any = icmp sgt i64 %directions, 0",
         "br i1 %any, label %partials, label %done",
         "partials:",
         *blocks[1],
         "br label %loop",
         "loop:",
-        "%count = phi i64 [1, %partials], [%counted, %loop]",
+        f"%count = phi i64 [{LANES}, %partials], [%counted, %loop]",
         "%chunk = phi ptr [%taylor, %partials], [%following, %loop]",
         *blocks[2],
         *stores[1],
-        "%counted = add i64 %count, 1",
+        f"%counted = add i64 %count, {LANES}",
         "%following = getelementptr double, ptr %chunk, i64 %stride",
-        "%more = icmp slt i64 %count, %chunks",
+        "%more = icmp slt i64 %count, %directions",
         "br i1 %more, label %loop, label %done",
         "done:",
         "ret void",

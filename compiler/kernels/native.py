@@ -46,16 +46,24 @@ def fingerprint(*sources: Path, packages: tuple[str, ...]) -> str:
     return _digest("\0".join([*parts, *_host()]).encode())
 
 
-def compile_ir(ir: str, entries: tuple[str, ...], facts: Mapping[str, Any], *, optimise: bool = False) -> Code:
+def has_wide_vectors() -> bool:
+    """Whether this CPU's registers hold eight doubles."""
+    return "+avx512f" in _host()[2].split(",")
+
+
+def compile_ir(ir: str, entries: tuple[str, ...], facts: Mapping[str, Any]) -> Code:
     machine = _target_machine()
     module = llvm.parse_assembly(ir, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    if optimise:
-        for item in (*module.functions, *module.global_variables):
-            if not item.is_declaration and item.name not in entries:
-                item.linkage = "internal"
-        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-        builder.getModulePassManager().run(module, builder)
+    for item in (*module.functions, *module.global_variables):
+        if not item.is_declaration and item.name not in entries:
+            item.linkage = "internal"
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # Loops here are either short or on vectors already.
+    options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = False
+    options.slp_vectorization = True
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
     return Code(machine.emit_object(module), entries, facts)
 
 

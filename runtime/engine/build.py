@@ -33,7 +33,7 @@ def build(program: str) -> native.Code:
     dispatcher: Any = compiled(import_module(program).perform)
     dispatcher.compile()
     (result,) = dispatcher.overloads.values()
-    return native.compile_ir(result.library.get_llvm_str(), (result.fndesc.llvm_func_name,), {}, optimise=True)
+    return native.compile_ir(result.library.get_llvm_str(), (result.fndesc.llvm_func_name,), {})
 
 
 if __name__ == "__main__":

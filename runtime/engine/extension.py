@@ -16,6 +16,7 @@ from numba import extending, types
 from numba.core import cgutils, registry
 from numba.core.typing import templates
 
+from mflc.compiler.kernels.abi import WIDTH
 from mflc.runtime.arrays import Floats, Integers
 from mflc.runtime.engine.machine import LAYOUT, Machine
 
@@ -75,6 +76,14 @@ def _word(builder: Any, table: Any, index: int, kind: Any = _WORD) -> Any:
     return word
 
 
+def _apart(builder: Any, access: Any, place: Any) -> Any:
+    """Tells LLVM that no two fields overlap, nor tables of different types, which spares it many loads."""
+    module = builder.module
+    kind = module.add_metadata([str(place), module.add_metadata(["Machine"]), _WORD(0)])
+    access.set_metadata("tbaa", module.add_metadata([kind, kind, _WORD(0)]))
+    return access
+
+
 def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     (table_type, index_type, *_), (table, index, *_) = signature.args, arguments
     several = isinstance(index_type, types.BaseTuple)
@@ -98,14 +107,14 @@ def _get_field(context: Any, builder: Any, _: Any, machine: Any, name: str) -> A
     kind = _TYPES[LAYOUT[name][0]]
     if isinstance(kind, _Table):
         return builder.bitcast(_field(builder, machine, name), cgutils.voidptr_t)
-    return builder.load(_field(builder, machine, name, context.get_value_type(kind)))
+    return _apart(builder, builder.load(_field(builder, machine, name, context.get_value_type(kind))), name)
 
 
 @extending.lower_setattr_generic(_MachineType)
 def _set_field(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
     kind = _TYPES[LAYOUT[name][0]]
     value = context.cast(builder, arguments[1], signature.args[1], kind)
-    builder.store(value, _field(builder, arguments[0], name, value.type))
+    _apart(builder, builder.store(value, _field(builder, arguments[0], name, value.type)), name)
 
 
 @templates.infer_global(operator.getitem)
@@ -123,12 +132,12 @@ class _SetItem(templates.AbstractTemplate):
 
 @extending.lower_builtin(operator.getitem, _Table, types.Any)
 def _get_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.load(_element(context, builder, signature, arguments))
+    return _apart(builder, builder.load(_element(context, builder, signature, arguments)), signature.args[0])
 
 
 @extending.lower_builtin(operator.setitem, _Table, types.Any, types.Any)
 def _set_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    builder.store(arguments[2], _element(context, builder, signature, arguments))
+    _apart(builder, builder.store(arguments[2], _element(context, builder, signature, arguments)), signature.args[0])
     return context.get_dummy_value()
 
 
@@ -144,7 +153,7 @@ def _call(_: Any, machine: Any, call: Any, record: Any, at: Any) -> Any:
         wiring = row("wiring", arguments[1], _WORD)
         passed = [
             *(row(name, _WORD(0), _DOUBLE) for name in ("values", "taylor")),
-            *(builder.load(_field(builder, arguments[0], name)) for name in ("stride", "chunks")),
+            *(builder.load(_field(builder, arguments[0], name)) for name in ("stride", "directions")),
             builder.gep(wiring, [_WORD(1)]),
             row("rows", arguments[2], _DOUBLE),
             arguments[3],
@@ -156,5 +165,28 @@ def _call(_: Any, machine: Any, call: Any, record: Any, at: Any) -> Any:
     return types.none(machine, types.int64, types.int64, types.int64), generate
 
 
+@extending.intrinsic
+def _blend(_: Any, table: Any, target: Any, a: Any, x: Any, b: Any, y: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table, target, a, x, b, y = arguments
+        vector = ir.VectorType(_DOUBLE, WIDTH)
+
+        def place(index: Any) -> Any:
+            element = builder.gep(_word(builder, table, 0, _DOUBLE.as_pointer()), [index])
+            return builder.bitcast(element, vector.as_pointer())
+
+        def term(factor: Any, index: Any) -> Any:
+            lane = builder.insert_element(vector(None), factor, _WORD(0))
+            spread = builder.shuffle_vector(lane, lane, ir.VectorType(ir.IntType(32), WIDTH)(None))
+            return builder.fmul(spread, builder.load(place(index), align=8))
+
+        _apart(builder, builder.store(builder.fadd(term(a, x), term(b, y)), place(target), align=8), signature.args[0])
+        return context.get_dummy_value()
+
+    return types.none(table, types.int64, *(types.float64, types.int64) * 2), generate
+
+
+# blend(table, target, a, x, b, y) sets WIDTH elements from `target` on to a times those at x plus b times those at y.
+blend = cast(Callable[[Floats, int, float, int, float, int], None], _blend)
 # run(m, call, record, at) runs the kernel in that row of the wiring table, on that record's data.
 run = cast(Callable[[Machine, int, int, int], None], _call)

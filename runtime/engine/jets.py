@@ -1,21 +1,17 @@
 """Arithmetic on registers, and derivatives read from them."""
 
-from mflc.compiler.kernels.abi import LANES
-from mflc.runtime.engine.extension import compiled
+from mflc.compiler.kernels.abi import LANES, WIDTH
+from mflc.runtime.engine.extension import blend, compiled
 from mflc.runtime.engine.machine import VARIABLES, ZERO, Machine
-
-WIDTH = 2 * LANES
 
 
 @compiled
 def combine(m: Machine, target: int, a: float, x: int, b: float, y: int) -> None:
     """target = a x + b y."""
-    values, taylor, stride = m.values, m.taylor, m.stride
-    values[target] = a * values[x] + b * values[y]
-    for chunk in range(m.chunks):
-        for lane in range(WIDTH):
-            at = chunk * stride + lane
-            taylor[at + target * WIDTH] = a * taylor[at + x * WIDTH] + b * taylor[at + y * WIDTH]
+    m.values[target] = a * m.values[x] + b * m.values[y]
+    for chunk in range((m.directions + LANES - 1) // LANES):
+        at = chunk * m.stride
+        blend(m.taylor, at + target * WIDTH, a, at + x * WIDTH, b, at + y * WIDTH)
 
 
 @compiled

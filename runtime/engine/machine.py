@@ -46,7 +46,7 @@ class Machine:
     values: Floats
     taylor: Floats
     stride: int
-    chunks: int  # of directions, in this pass
+    directions: int  # in this pass
     wiring: Integers
     calls: int  # the rows after the inputs' compute the individual parameters; the outputs' likelihoods follow these
     positive: Integers  # the registers of clearances, volumes and times, which cannot be negative
@@ -102,8 +102,8 @@ class Machine:
     etas: int
     variables: int
     places: Integers  # [m, m]: where in `taylor` the direction a + b lies
-    eta_chunks: int
-    all_chunks: int
+    eta_directions: int
+    all_directions: int
     with_gradient: int
     interaction: int
     laplace: int
@@ -113,6 +113,8 @@ class Machine:
     stuck: int  # at a jump of ℓ, where the last step means nothing
     eager: int  # the first guess is likely to be the mode already
     warm: int
+    probing: int  # only new modes are wanted, so a subject who nears the familiar one gets an infinite objective
+    familiar: Floats  # [N, n]
     reach: Floats  # the longest step in each eta
     point: Floats  # [n]: eta plus its shift
     origin: Floats
@@ -178,7 +180,7 @@ class Machine:
     draws: Floats  # [n_owners, n, n_draws]: points, or the chains' states
     densities: Floats  # [n_owners, 1 or m + 1, n_draws]: -2 log p(data | point), then its gradient
     fishers: Floats  # [n_owners, n, n]
-    theta_chunks: int
+    theta_directions: int
     iterations: int
     gains: Floats  # by iteration
     normals: Floats  # [iterations * N * n_draws, 2, n]

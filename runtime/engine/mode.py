@@ -14,8 +14,8 @@ from mflc.runtime.engine.machine import TOTAL, VARIABLES, Machine
 
 
 @compiled
-def final_chunks(m: Machine) -> int:
-    return m.all_chunks if m.with_gradient else m.eta_chunks
+def final_directions(m: Machine) -> int:
+    return m.all_directions if m.with_gradient else m.eta_directions
 
 
 @compiled
@@ -58,40 +58,44 @@ def fisher(m: Machine) -> bool:
 @compiled
 def find_mode(m: Machine, subject: int) -> float:
     """Returns ℓ near the mode. The last pass was at `point`, and `newton` is what remains of the way."""
+    if m.probing and math.isnan(m.modes[m.accepted + subject, 0, m.variables + 1]):
+        return math.inf
     if not m.interaction:
         _predict_typical(m, subject)
     _guess(m, subject)
-    chunks = final_chunks(m)
-    value = _joint(m, subject, chunks if m.eager else m.eta_chunks)
+    directions = final_directions(m)
+    value = _joint(m, subject, directions if m.eager else m.eta_directions)
     if value == math.inf:
         for a in range(m.etas):
             m.point[a] = m.mean[subject, a]
-        value = _joint(m, subject, m.eta_chunks)
+        value = _joint(m, subject, m.eta_directions)
     stuck = False
     for iteration in range(200):
         if value == math.inf or not _newton_step(m):
             return math.inf
         decrement = -dot(m.slope, m.newton, m.etas)
+        if m.probing and m.convex and decrement < 2 and _is_familiar(m, subject):
+            return math.inf
         if not m.convex and decrement < 1e-3 and not stuck:
             _turn_downhill(m)
             decrement = 1e-3
         remaining = max(decrement, _prior_length(m))  # the second counts where ℓ is flatter than its prior
-        if (remaining < m.mode_tolerance or stuck) and m.chunks == chunks:
+        if (remaining < m.mode_tolerance or stuck) and m.directions == directions:
             m.stuck = remaining > 10 * m.mode_tolerance
             return value
         if stuck:
-            value = _joint(m, subject, chunks)
+            value = _joint(m, subject, directions)
             continue
         last = min(remaining, 0.2 * remaining**2) < m.mode_tolerance
-        reached = _line_search(m, subject, value, decrement, chunks if last else m.eta_chunks)
+        reached = _line_search(m, subject, value, decrement, directions if last else m.eta_directions)
         stuck = iteration > 150 or value - reached < 1e-3 * min(decrement, 1e-4) - m.noise * (iteration < 20)
         value = reached
     return math.inf
 
 
 @compiled
-def _joint(m: Machine, subject: int, chunks: int) -> float:
-    m.chunks = chunks
+def _joint(m: Machine, subject: int, directions: int) -> float:
+    m.directions = directions
     place(m)
     value = likelihood(m, subject) + prior(m, subject)
     for a in range(m.etas):
@@ -116,6 +120,19 @@ def _newton_step(m: Machine) -> bool:
                 m.curvature[a, b] = m.information[a, b]
     solve(m.curvature, m.newton, size)
     return abs(dot(m.slope, m.newton, size)) < math.inf
+
+
+@compiled
+def _is_familiar(m: Machine, subject: int) -> bool:
+    """Whether Newton's step ends within a small part of a conditional SD of the mode that is known."""
+    distance = 0.0
+    for b in range(m.etas):
+        total = 0.0
+        for a in range(b, m.etas):
+            element = m.curvature[a, b] if a > b else 1 / m.curvature[a, a]
+            total += element * (m.point[a] + m.newton[a] - m.familiar[subject, a])
+        distance += total**2
+    return distance < 0.05
 
 
 @compiled
@@ -144,7 +161,7 @@ def _turn_downhill(m: Machine) -> None:
 
 
 @compiled
-def _line_search(m: Machine, subject: int, value: float, decrement: float, chunks: int) -> float:
+def _line_search(m: Machine, subject: int, value: float, decrement: float, directions: int) -> float:
     """Brackets shrink to where their ends' tangents meet, which finds a corner in a few passes."""
     size, length, longest = m.etas, 1.0, math.inf
     for a in range(size):
@@ -157,7 +174,7 @@ def _line_search(m: Machine, subject: int, value: float, decrement: float, chunk
     for attempt in range(31):
         for a in range(size):
             m.point[a] = m.origin[a] + length * m.newton[a]
-        reached = _joint(m, subject, m.eta_chunks if attempt else chunks)
+        reached = _joint(m, subject, m.eta_directions if attempt else directions)
         slope = 2 * dot(m.slope, m.newton, size)
         lower = reached <= low_value + noise
         if length == low or (lower and abs(slope) <= 1.2 * decrement):
@@ -211,7 +228,7 @@ def _guess(m: Machine, subject: int) -> None:
 @compiled
 def _predict_typical(m: Machine, subject: int) -> None:
     """Without interaction, the residual variance takes the prediction at zero etas."""
-    m.chunks = final_chunks(m)
+    m.directions = final_directions(m)
     for a in range(m.etas):
         m.values[VARIABLES + a] = 0.0
         seed(m, a, 0.0, 0.0)

@@ -51,7 +51,7 @@ def accept(m: Machine) -> None:
 @compiled
 def predict_all(m: Machine) -> None:
     """Predictions at the accepted modes, or where those are NaN at zero etas. NaN where the model has no solution."""
-    m.chunks, done = 0, 0
+    m.directions, done = 0, 0
     for subject in range(m.subjects):
         for a in range(m.etas):
             known = m.modes[m.accepted + subject, a, m.variables + 1]

@@ -54,10 +54,10 @@ def _cycle(m: Machine, record: int) -> None:
 @compiled
 def _shoot(m: Machine, record: int) -> None:
     """Newton's method on x = G(x), where G is one cycle. The same steps then settle the derivatives."""
-    chunks, size, begin = m.chunks, m.states, m.saved + m.states
+    directions, size, begin = m.directions, m.states, m.saved + m.states
     values, matrix = m.values, m.monodromy
     tolerance, floor = 10 * values[CONTROL + abi.TOLERANCE], 1e-6 * values[CONTROL + abi.DOSE_SCALE]
-    m.chunks = 0
+    m.directions = 0
     _cycle(m, record)
     settled = 0
     for _ in range(60):
@@ -83,10 +83,10 @@ def _shoot(m: Machine, record: int) -> None:
             break
         if settled or change < min(tolerance * (1 + leverage), 0.01):
             settled += 1
-            m.chunks = chunks
-            if not chunks or settled > 4:
+            m.directions = directions
+            if not directions or settled > 4:
                 return
-    m.chunks, m.broken = chunks, True  # the input exceeds what can be eliminated
+    m.directions, m.broken = directions, True  # the input exceeds what can be eliminated
 
 
 @compiled

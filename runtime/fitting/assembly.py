@@ -148,7 +148,7 @@ class _Assembler:
         m.iov_etas = wiring.size - m.kappas
         inner = [*((a, a) for a in range(size)), *combinations(range(size), 2)]
         self.directions = inner + [(a, k) for k in range(size, count) for a in (k, *range(size))]
-        m.eta_chunks, m.all_chunks = -(-len(inner) // abi.LANES), -(-len(self.directions) // abi.LANES)
+        m.eta_directions, m.all_directions = len(inner), len(self.directions)
 
     def _connect_doses(self) -> bool:
         """Returns whether any dose is infused."""
@@ -255,14 +255,14 @@ class _Assembler:
     def _allocate_memory(self, coordinates: Coordinates) -> None:
         m, registers = self.machine, self.wiring.size | 1  # an odd stride spreads the chunks over the cache
         subjects, n, count, p = m.subjects, m.etas, m.variables, len(coordinates.names)
-        m.stride, m.size, m.first_cell = 2 * abi.LANES * registers, p, len(coordinates.thetas)
-        memory = np.zeros(max(m.all_chunks, 1) * m.stride + 8)
+        m.stride, m.size, m.first_cell = abi.WIDTH * registers, p, len(coordinates.thetas)
+        memory = np.zeros((m.all_directions // abi.LANES + 1) * m.stride + 8)
         m.taylor = memory[-memory.ctypes.data % 64 // 8 :]
         m.places = np.zeros((count, count), np.int64)
         for index, (a, b) in enumerate(self.directions):
             place = m.places[a, b] = m.places[b, a] = index // abi.LANES * m.stride + index % abi.LANES
             for eta in (eta for eta in (a, b) if eta < n):
-                m.taylor[place + (at.VARIABLES + eta) * 2 * abi.LANES] = 1.0
+                m.taylor[place + (at.VARIABLES + eta) * abi.WIDTH] = 1.0
         for shape, names in (
             ((registers,), "values"),
             ((m.states + 1, m.states), "monodromy"),
@@ -271,7 +271,7 @@ class _Assembler:
             ((count,), "reach point origin slope newton pull traces"),
             ((n, n), "curvature information inverse factor factor_inverse precision"),
             ((subjects,), "objectives"),
-            ((subjects, n), "mean"),
+            ((subjects, n), "mean familiar"),
             ((subjects + 1, p), "scores"),
             ((p,), "x previous gradient direction product first_curvature"),
             ((p, p), "hessian reduced"),

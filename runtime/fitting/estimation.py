@@ -156,7 +156,7 @@ def _after_the_drug(model: Model, study: Study, parents: Sequence[Estimate], eff
 def evaluate(model: Model, study: Study) -> Estimate:
     """At the spec's values. Each subject has the mode that NONMEM would find, unless another is ten times as likely."""
     problem, values, x = at_stated_values(model, study)
-    nearest, best, _ = search_modes(problem, x)
+    nearest, best, *_ = search_modes(problem, x)
     chosen = best if model.best_modes or is_sampled(problem) else nearest.best_with(best, DECISIVE)
     result = _result(problem, x, values, _reported(problem, x, chosen.points), None)
     if is_sampled(problem) and math.isfinite(result.ofv):

@@ -4,7 +4,7 @@ The best mode is the one that holds most of the subject's likelihood, that is, h
 highest mode may be a spike with next to no mass, as where a lag ends just before a trough sample.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import combinations, product
 from typing import NamedTuple
@@ -17,6 +17,8 @@ from mflc.runtime.work import sharing
 
 DECISIVE = 2 * float(np.log(10))  # a mode that is lower by this is ten times as likely
 _WORK_PER_SUBJECT = 250_000  # limits the probes of costly ODE models
+_SAME, _RIVAL, _REMEMBERED = 0.02, 12.0, 40.0  # how far above another a mode is that one, its rival, worth following
+_MOST_OTHERS = 8
 _DISPOSITION = ("CL", "CLMM", "VC", "RUV")  # these etas rarely give a second mode
 
 
@@ -24,6 +26,7 @@ class Found(NamedTuple):
     nearest: Modes  # those reached from zero etas
     best: Modes
     ambiguous: int  # how many subjects have a second mode that could matter
+    others: list[Floats]  # as in a Solution
 
 
 def every_mode(problem: Problem, x: Floats, *, thorough: bool = False) -> list[Modes]:
@@ -35,7 +38,12 @@ def every_mode(problem: Problem, x: Floats, *, thorough: bool = False) -> list[M
     mean, factor = problem.prior(x)
     deviations = np.linalg.norm(factor, axis=1)
     probes = _probes(problem, thorough=thorough or problem.stranded(found[0]).size > 0)[:affordable]
-    return found + sharing.probe(problem, x, [mean + deviations * probe for probe in probes], work)
+    found += sharing.probe(problem, x, [mean + deviations * probe for probe in probes], found[0], work)
+    if problem.has_corners:  # where a delay ends near a sample, another mode often lies just across that corner
+        best, axes = best_of(found), _axes(problem)
+        nudges = [side * deviations * axes[name] for name in _absorbing(problem) for side in (-0.3, 0.3)]
+        found += sharing.probe(problem, x, [best.points + n for n in nudges[: affordable - len(probes)]], best, work)
+    return found
 
 
 def best_of(found: Iterable[Modes]) -> Modes:
@@ -44,11 +52,27 @@ def best_of(found: Iterable[Modes]) -> Modes:
 
 
 def search_modes(problem: Problem, x: Floats) -> Found:
-    found = every_mode(problem, x)
+    return _sorted_out(every_mode(problem, x))
+
+
+def follow_modes(problem: Problem, x: Floats, starts: Sequence[Floats]) -> Found:
+    """Where the modes of a nearby point have moved to, for a small part of a search's work."""
+    first = problem.evaluate(x, starts[0])
+    return _sorted_out([first, *(problem.probe(x, start, first) for start in starts[1:])])
+
+
+def _sorted_out(found: Sequence[Modes]) -> Found:
     best = best_of(found)
-    shares = np.array([modes.objectives for modes in found])
-    rivals = (shares > best.objectives + 0.02) & (shares < best.objectives + 12)
-    return Found(found[0], best, int(rivals.any(axis=0).sum()))
+    shares, points = np.array([modes.objectives for modes in found]), np.array([modes.points for modes in found])
+    ambiguous = ((shares > best.objectives + _SAME) & (shares < best.objectives + _RIVAL)).any(axis=0).sum()
+    subjects, reached = np.arange(shares.shape[1]), best.objectives
+    others: list[Floats] = []
+    while len(others) < _MOST_OTHERS:
+        shares[(shares <= reached + _SAME) | (shares >= best.objectives + _REMEMBERED)] = np.inf
+        if np.isinf(reached := shares.min(axis=0)).all():
+            break
+        others.append(np.where(np.isfinite(reached)[:, None], points[shares.argmin(axis=0), subjects], np.nan))
+    return Found(found[0], best, int(ambiguous), others)
 
 
 def rough_modes(problem: Problem, x: Floats) -> Floats:
@@ -60,27 +84,32 @@ def rough_modes(problem: Problem, x: Floats) -> Floats:
 
 def _probes(problem: Problem, *, thorough: bool) -> list[Floats]:
     """Starts in standard deviations. Second modes come from absorption, and above all from delays."""
-    etas, model = problem.coordinates.etas, problem.binding.model
+    axes = _axes(problem)
+    absorption = [axes.pop(name) for name in _absorbing(problem)]
+    sharp = problem.has_corners or len(absorption) > 1
+    probes = [distance * a for a in absorption for distance in ((-2.5, -1, 1, 2.5) if sharp else (-2, 2))]
+    probes += [s * a + t * b for a, b in combinations(absorption, 2) for s, t in product((-1.5, 1.5), repeat=2)]
+    if thorough or (problem.binding.model.structure.peripherals and problem.is_small):
+        probes += [far * axes[name] for name in axes for far in (-2, 2) if thorough or name not in _DISPOSITION]
+    return probes
+
+
+def _axes(problem: Problem) -> dict[str, Floats]:
+    """By parameter, the direction of its eta, or else of all its kappas."""
+    etas = problem.coordinates.etas
     with_iiv = {eta.parameter for eta in etas if eta.level == "IIV"}
+    return {
+        name: np.array([eta.parameter == name and (eta.level == "IIV" or name not in with_iiv) for eta in etas], float)
+        for name in sorted({eta.parameter for eta in etas})
+    }
 
-    def axis(name: str) -> Floats:
-        return np.array([eta.parameter == name and (eta.level == "IIV" or name not in with_iiv) for eta in etas], float)
 
-    names = {eta.parameter for eta in etas}
+def _absorbing(problem: Problem) -> list[str]:
+    """Up to three parameters whose random effects act on absorption."""
     statistics, system = problem.binding.statistics, problem.binding.system
     dosed = {entry.compartment for entry in system.inputs} - {"CENTRAL"} | {"DEPOT"}
     formulas = [flow.rate for flow in system.flows if flow.source in dosed]
     formulas += [f for e in system.inputs for f in (e.lag, e.duration, e.rate, e.density, e.cumulative) if f]
     used = {name for formula in formulas for name in statistics.inline(formula).names()}
-    absorption = [axis(name) for name in sorted(names) if {f"ETA_{name}", f"KAPPA_{name}"} & used][:3]
-    sharp = problem.has_corners or len(absorption) > 1
-    probes = [distance * a for a in absorption for distance in ((-2.5, -1, 1, 2.5) if sharp else (-2, 2))]
-    probes += [s * a + t * b for a, b in combinations(absorption, 2) for s, t in product((-1.5, 1.5), repeat=2)]
-    if thorough or (model.structure.peripherals and problem.is_small):
-        probes += [
-            distance * axis(name)
-            for name in sorted(names)
-            for distance in (-2, 2)
-            if thorough or name not in _DISPOSITION
-        ]
-    return list({probe.tobytes(): probe for probe in probes}.values())
+    names = sorted({eta.parameter for eta in problem.coordinates.etas})
+    return [name for name in names if {f"ETA_{name}", f"KAPPA_{name}"} & used][:3]

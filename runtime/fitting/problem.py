@@ -33,6 +33,7 @@ class Solution:
     status: int = at.CONVERGED
     hurried: bool = False  # the tolerance had widened by the end
     ambiguous: int = 0  # subjects that have more than one mode
+    others: Sequence[Floats] = ()  # each subject's second best mode, the third and so on; NaN where there is none
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,7 @@ class Problem:
 
     @property
     def work(self) -> int:
-        return self.machine.work * (self.machine.eta_chunks + 2)
+        return self.machine.work * (math.ceil(self.machine.eta_directions / 4) + 2)
 
     def sample(self, start: Values, rival: Values | None = None, times: int = 1) -> "Problem":
         """The same model on evenly spaced subjects. The study must not be small."""
@@ -96,6 +97,17 @@ class Problem:
         if math.isinf(m.ofv) and (gradient or not math.isfinite(m.log_determinant)):
             m.objectives[:] = math.inf
         return Modes(self._points(), m.objectives.copy())
+
+    def probe(self, x: Floats, points: Floats, known: Modes) -> Modes:
+        """Roughly, the modes reached from these points. The known one counts as none, and a NaN is not tried."""
+        m = self.machine
+        # On the two sides of a corner, modes can be close together and yet far apart in their share of the OFV.
+        smooth = np.isfinite(known.objectives) & (not self.has_corners)
+        m.familiar[:] = np.where(smooth[:, None], known.points, math.nan)
+        m.probing = True
+        modes = self.evaluate(x, points, roughly=True)
+        m.probing = False
+        return modes
 
     def minimise(
         self,

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,11 +13,11 @@ from mflc.runtime.arrays import Floats
 from mflc.runtime.engine import machine as at
 from mflc.runtime.fitting.coordinates import Values
 from mflc.runtime.fitting.initial import default_values, typical_value, values_from_data
-from mflc.runtime.fitting.modes import rough_modes, search_modes
+from mflc.runtime.fitting.modes import Found, follow_modes, rough_modes, search_modes
 from mflc.runtime.fitting.problem import LARGE, Problem, Solution
 
 _ROUGH, _FINE = 3e-3, 1e-4  # the fall in OFV that is still expected when a fit stops
-_SAME = 0.03
+_SAME, _STILL = 0.03, 0.01
 # The parameters in which local optima differ
 _SHAPE = re.compile(f"POP_({SCATTERED})")
 _MOST_STARTS = 60
@@ -51,13 +51,11 @@ class Search:
 
     def keep(self, x: Floats) -> None:
         """Admits the estimates of an earlier fit as they are, since a descent over a jump of the OFV can end higher."""
-        _, modes, ambiguous = search_modes(self.problem, x)
-        self.optima.append(
-            (ofv := float(modes.objectives.sum()), Solution(x, ofv, modes.points, at.STALLED, False, ambiguous))
-        )
+        kept = _in_modes(Solution(x, math.inf, x, at.STALLED), search_modes(self.problem, x))
+        self.optima.append((kept.ofv, kept))
         self.optima.sort(key=lambda optimum: optimum[0])
 
-    def descend(self, x: Floats, points: Floats | None = None) -> None:
+    def descend(self, x: Floats, points: Floats | None = None, *, nearby: bool = False) -> None:
         self.starts += 1
         problem, limit = self.problem, self.optima[0][0] + _WORTH_SETTLING if self.optima else math.inf
         solution = problem.minimise(x, points, _ROUGH if self.optima else _FINE, limit, self.reached)
@@ -71,7 +69,7 @@ class Search:
         if self.optima and (known or solution.status == at.OUTCLASSED or not solution.ofv < limit):
             return
         self.reached.append(solution)
-        if settled := self._settle(solution) if self.settles and math.isfinite(solution.ofv) else solution:
+        if settled := self._settle(solution, nearby) if self.settles and math.isfinite(solution.ofv) else solution:
             self.optima = sorted([*self.optima, (self.score(settled), settled)], key=lambda optimum: optimum[0])
 
     def score(self, solution: Solution) -> float:
@@ -98,7 +96,7 @@ class Search:
         `informed` is the OFV that the modeller's own values led to. Fewer starts suffice while none of them beats it.
         """
         problem, fewest = self.problem, _fewest_starts(self.problem)
-        for shares in _evenly_spread(len(problem.coordinates.names)):
+        for shares in _evenly_spread(len(problem.coordinates.names), _MOST_STARTS):
             rivals = sum(
                 b[0] - a[0] > _SAME
                 for a, b in zip(self.optima, self.optima[1:], strict=False)
@@ -116,6 +114,8 @@ class Search:
                 if not found or modes.objectives.sum() < self.best.ofv + 30 * len(problem.machine.predictions):
                     break
                 x = (x + centre) / 2
+            if found and problem.has_corners:  # from zero etas alone, many subjects would stay in a poor mode
+                modes = follow_modes(problem, x, [modes.points, self.best.modes, *self.best.others]).best
             self.descend(x, modes.points)
 
     def hop(self, *, informed: bool) -> None:
@@ -124,7 +124,7 @@ class Search:
         names = [name.replace("IIV_", "POP_") for name in problem.coordinates.names]
         shape = np.array([bool(_SHAPE.fullmatch(name)) for name in names])
         hops = ambiguous if informed else max(4 * ambiguous, problem.machine.subjects // 4 * (ambiguous > 0))
-        for count, shares in zip(range(hops), _evenly_spread(len(shape)), strict=False):
+        for count, shares in enumerate(_evenly_spread(len(shape), min(hops, _MOST_STARTS))):
             if self._is_spent():
                 return
             steps = np.empty(len(shape))
@@ -132,34 +132,58 @@ class Search:
             x = self.best.x + steps * np.where(shape, 0.6, 0.1) / (1 + count % 2)
             x = np.clip(x, problem.coordinates.lower, problem.coordinates.upper)
             # From zero etas, subjects fall into the modes that are near; at a corner the probes find further ones.
-            self.descend(x, search_modes(problem, x).best.points if problem.has_corners else None)
+            modes = [self.best.modes, *self.best.others]
+            self.descend(x, follow_modes(problem, x, modes).best.points if problem.has_corners else None, nearby=True)
 
     def _is_spent(self) -> bool:
         return self.problem.work > self.most_work or bool(self.problem.cancelled[0])
 
-    def _settle(self, solution: Solution) -> Solution | None:
-        """Moves subjects to their best modes and descends again, until nothing changes or the steps go in a circle.
+    def _settle(self, solution: Solution, nearby: bool) -> Solution | None:
+        """The optimum with each subject in their best mode, or None if that leads onto the path of an earlier start.
 
-        None if that leads onto the path of an earlier start.
+        A rival mostly follows the modes that are known. A claim to be the best must hold under a fresh search.
         """
-        path: list[Solution] = []
-        earlier = list(self.settled)
-        for _ in range(8):
-            _, modes, ambiguous = search_modes(self.problem, solution.x)
-            ofv = float(modes.objectives.sum())
-            if any(abs(ofv - other) < _ROUGH for other in earlier):
+        problem, earlier = self.problem, list(self.settled)
+        if self.optima:
+            known = [solution.modes, self.best.modes, *self.best.others]
+            found = follow_modes(problem, solution.x, known) if nearby else search_modes(problem, solution.x)
+            rival = self._follow(solution, found, earlier)
+            if rival is None or self.score(rival) >= self.optima[0][0]:
+                return rival
+            solution = rival
+        checked: list[Solution] = []
+        while len(checked) < 4:
+            step = _in_modes(solution, found := search_modes(problem, solution.x))
+            if abs(step.ofv - solution.ofv) < _STILL:
+                self.settled.append(step.ofv)
+                return step
+            if any(abs(step.ofv - other.ofv) < _ROUGH for other in checked):
+                break
+            checked.append(step)
+            if (followed := self._follow(solution, found, earlier)) is None:
                 return None
-            self.settled.append(ofv)
-            circle = next((path[k:] for k, step in enumerate(path) if abs(ofv - step.ofv) < _ROUGH), None)
-            path.append(replace(solution, ofv=ofv, modes=modes.points, ambiguous=ambiguous))
-            if circle or abs(ofv - solution.ofv) < 0.01:
-                return min(circle or path[-1:], key=lambda step: step.ofv)
-            if math.isinf(ofv) or math.isinf((solution := self.problem.minimise(solution.x, modes.points, _FINE)).ofv):
+            if problem.is_large and abs(step.ofv - followed.ofv) < _SAME:  # a few subjects' modes hardly move the rest
+                return replace(step, status=followed.status)
+            solution = followed
+        return min(checked[-2:], key=lambda step: step.ofv)
+
+    def _follow(self, solution: Solution, found: Found, earlier: Sequence[float]) -> Solution | None:
+        """Descends in the best of these modes and chooses among them again, until nothing changes or it circles."""
+        path: list[Solution] = []
+        while True:
+            step = _in_modes(solution, found)
+            if any(abs(step.ofv - other) < _ROUGH for other in earlier):
+                return None
+            self.settled.append(step.ofv)
+            circle = next((path[k:] for k, other in enumerate(path) if abs(step.ofv - other.ofv) < _ROUGH), None)
+            path.append(step)
+            if circle or abs(step.ofv - solution.ofv) < _STILL:
+                return min(circle or [step], key=lambda step: step.ofv)
+            if len(path) == 8 or math.isinf(step.ofv):
                 break
-            if self.problem.is_large and abs(ofv - solution.ofv) < _SAME:  # a few subjects' modes hardly move the rest
-                return replace(path[-1], status=solution.status)
-            if self.problem.is_large and self.optima and solution.ofv > self.optima[0][0]:
+            if math.isinf((solution := self.problem.minimise(step.x, step.modes, _FINE)).ofv):
                 break
+            found = follow_modes(self.problem, solution.x, [solution.modes, *found.others])
         return min(path[-3:], key=lambda step: step.ofv)
 
     def polish(self) -> Solution:
@@ -169,12 +193,16 @@ class Search:
         for _ in range(4 if math.isfinite(best.ofv) and doubtful else 0):
             again = self.problem.minimise(best.x, best.modes, _FINE, patient=self.settles)
             if self.settles and again.ofv < best.ofv - 1e-3:
-                _, modes, ambiguous = search_modes(self.problem, again.x)
-                again = replace(again, ofv=float(modes.objectives.sum()), modes=modes.points, ambiguous=ambiguous)
+                again = _in_modes(again, search_modes(self.problem, again.x))
             gain, best = best.ofv - again.ofv, again if again.ofv < best.ofv - 1e-3 else best
             if gain < 0.005:
                 return replace(best, status=at.CONVERGED)
         return best
+
+
+def _in_modes(solution: Solution, found: Found) -> Solution:
+    ofv = float(found.best.objectives.sum())
+    return replace(solution, ofv=ofv, modes=found.best.points, ambiguous=found.ambiguous, others=found.others)
 
 
 def restart(search: Search, start: Values, *, informed: bool) -> None:
@@ -230,14 +258,13 @@ def _fewest_starts(problem: Problem) -> int:
     return 2 + 2 * problem.integrates + 4 * delayed + 4 * problem.has_corners + 4 * min(peripherals, 2) if names else 0
 
 
-def _evenly_spread(size: int) -> Iterator[Floats]:
+def _evenly_spread(size: int, count: int) -> Floats:
     """Points of the cube from -1 to 1 that cover it more evenly than random ones (Roberts' additive sequence)."""
     ratio = 2.0
     for _ in range(30):
         ratio = (1 + ratio) ** (1 / (min(size, 6) + 1))
     steps = np.concatenate([ratio ** -np.arange(1.0, 7), np.sqrt(2 + 4.0 * np.arange(size))])[:size]
-    for count in range(1, _MOST_STARTS + 1):
-        yield 2 * ((0.5 + count * steps) % 1) - 1
+    return 2 * ((0.5 + np.arange(1.0, count + 1)[:, None] * steps) % 1) - 1
 
 
 def _scattered(problem: Problem, best: Values, default: Values, shares: Floats) -> Floats:

@@ -2,11 +2,12 @@
 
 import math
 
+from mflc.compiler.kernels.abi import WIDTH
 from mflc.runtime.engine import machine as at
 from mflc.runtime.engine.algebra import cholesky, solve
 from mflc.runtime.engine.events import likelihood
 from mflc.runtime.engine.extension import compiled
-from mflc.runtime.engine.jets import WIDTH, first, second
+from mflc.runtime.engine.jets import first, second
 from mflc.runtime.engine.machine import TOTAL, VARIABLES, Machine
 from mflc.runtime.engine.minimise import find_direction
 from mflc.runtime.engine.mode import fisher, place, prior
@@ -25,7 +26,7 @@ def perform(m: Machine, task: int) -> int:
     for owner in range(m.n_owners):
         for draw in range(m.n_draws):
             _load(m, owner, draw)
-            value = _density(m, m.owners[owner], 0 if task == at.DENSITIES else m.eta_chunks)
+            value = _density(m, m.owners[owner], 0 if task == at.DENSITIES else m.eta_directions)
             m.densities[owner, 0, draw] = value
             for k in range(m.variables if task == at.GRADIENTS else 0):
                 slope = first(m, TOTAL, k)
@@ -44,8 +45,8 @@ def _load(m: Machine, owner: int, draw: int) -> None:
 
 
 @compiled
-def _density(m: Machine, subject: int, chunks: int) -> float:
-    m.chunks = chunks
+def _density(m: Machine, subject: int, directions: int) -> float:
+    m.directions = directions
     place(m)
     return math.inf if m.cancelled[0] else likelihood(m, subject)
 
@@ -168,7 +169,7 @@ def _score(m: Machine, subject: int, chain: int, curvature: float) -> None:
     """Adds one chain's share of the gradient and the information. The thetas' curvature comes with that weight."""
     size, share = m.etas, 1 / m.n_draws
     _load(m, subject, chain)
-    if m.variables > size and _density(m, subject, m.all_chunks if curvature else m.theta_chunks) < math.inf:
+    if m.variables > size and _density(m, subject, m.all_directions if curvature else m.theta_directions) < math.inf:
         for k in range(m.variables - size):
             m.gradient[k] += share * first(m, TOTAL, size + k)
             for j in range(k + 1 if curvature else 0):

@@ -36,15 +36,20 @@ class Sampler:
         self.problem, m = problem, problem.machine
         thetas, etas = range(m.etas, m.variables), range(m.etas)
         directions = [*((a, a) for a in (*thetas, *etas)), *combinations(thetas, 2)]
-        m.theta_chunks, singles, chunks = (-(-n // abi.LANES) for n in (len(thetas), m.variables, len(directions)))
+        m.theta_directions, chunks = len(thetas), -(-len(directions) // abi.LANES)
         memory = np.zeros((chunks + 1) * m.stride + 8)
         taylor = memory[-memory.ctypes.data % 64 // 8 :]
         places = np.full((m.variables, m.variables), chunks * m.stride)  # a spare chunk, which no kernel reads
         for index, (a, b) in enumerate(directions):
             places[a, b] = places[b, a] = index // abi.LANES * m.stride + index % abi.LANES
         for a in etas:
-            taylor[places[a, a] + (at.VARIABLES + a) * 2 * abi.LANES] = 1.0
-        self._layout = {"taylor": taylor, "places": places, "eta_chunks": singles, "all_chunks": chunks}
+            taylor[places[a, a] + (at.VARIABLES + a) * abi.WIDTH] = 1.0
+        self._layout = {
+            "taylor": taylor,
+            "places": places,
+            "eta_directions": m.variables,
+            "all_directions": len(directions),
+        }
 
     @contextmanager
     def _lent(self) -> Iterator[at.Machine]:

@@ -24,11 +24,11 @@ _WORTH_SHARING = 40_000  # work of one evaluation; about a millisecond
 thread = threading.local()  # on a pool's threads, `recruit(task, n)` gives the task to at most n idle ones
 
 
-def probe(problem: Problem, x: Floats, starts: Sequence[Floats], work: int) -> list[Modes]:
+def probe(problem: Problem, x: Floats, starts: Sequence[Floats], known: Modes, work: int) -> list[Modes]:
     """A rough evaluation from each start. Costly ones run on copies, so that it does not matter who runs which."""
     if work < _WORTH_SHARING:
-        return [problem.evaluate(x, start, roughly=True) for start in starts]
-    return share(problem, lambda twin, start: twin.evaluate(x, start, roughly=True), starts)
+        return [problem.probe(x, start, known) for start in starts]
+    return share(problem, lambda twin, start: twin.probe(x, start, known), starts)
 
 
 def share(problem: Problem, task: Callable[[Problem, S], T], starts: Sequence[S]) -> list[T]:
