@@ -157,7 +157,8 @@ def _check_covariates(model: Model, covariates: Mapping[str, Covariate], columns
 def _check_clock(system: System, statistics: Statistics, columns: Columns) -> None:
     """A column holds for a whole interval between records, so it is no clock."""
     hint = "COMPARTMENT(CLOCK); FLOW(IN -> CLOCK, 1) gives flows the running time since the first record or reset"
-    for name in ("TIME", TIME_AFTER_DOSE):
+    formulas = (*statistics.parameters.values(), *(flow.rate for flow in system.flows))
+    for name in sorted({"TIME", TIME_AFTER_DOSE} & {name for formula in formulas for name in formula.names()}):
         message = f"{name} is a column and changes in steps, so a flow in it depends on when samples were taken"
         if any(name in flow.rate.names() for flow in system.flows):
             columns.fault("flow-time", message, hint)
