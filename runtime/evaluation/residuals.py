@@ -13,7 +13,9 @@ from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
 from mflc.runtime.evaluation.population import Population
 from mflc.runtime.evaluation.whitening import whiten
+from mflc.runtime.fitting.problem import Problem
 from mflc.runtime.fitting.result import Estimate
+from mflc.runtime.work import sharing
 
 EPSILON = "EPSILON"
 _WORKING_SET = 200  # about five arrays of forty nodes
@@ -38,10 +40,13 @@ class _AtModes:
     def slopes(self) -> Floats:
         p = self.population
         steps = np.diag(1e-4 * p.problem.coordinates.eta_scales)
-        slopes = np.zeros((len(p.samples), len(steps)))
-        for a, step in enumerate(steps):
-            slopes[:, a] = (p.on_scale(p.predict(self.etas + step)) - p.on_scale(p.predict(self.etas - step))) / step[a]
-        return np.nan_to_num(slopes / 2)
+
+        def slope(problem: Problem, a: int) -> Floats:
+            above, below = (p.on_scale(problem.predict(p.x, p.shifts + self.etas + s * steps[a])) for s in (1, -1))
+            return np.nan_to_num((above - below) / (2 * float(steps[a, a])))
+
+        with sharing.helped():
+            return np.reshape(sharing.repeat(p.problem, slope, len(steps)), (len(steps), len(p.samples))).T
 
     def iwres(self) -> Floats:
         """Of autocorrelated errors, the part that the sample before does not foretell."""
