@@ -47,4 +47,7 @@ def _build(program: str) -> native.Code:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment = inherited | {"NUMBA_OPT": "0", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     command = [sys.executable, "-P", "-m", f"{__package__}.build", f"mflc.runtime.{program}"]
-    return native.decode(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+    built = subprocess.run(command, env=environment, capture_output=True)
+    if built.returncode:  # after Ctrl-C nobody waits for this, so Numba's long traceback stays unseen
+        raise RuntimeError(f"the estimator could not be compiled:\n{built.stderr.decode(errors='replace')[-2000:]}")
+    return native.decode(built.stdout)

@@ -264,7 +264,8 @@ def _evenly_spread(size: int, count: int) -> Floats:
     for _ in range(30):
         ratio = (1 + ratio) ** (1 / (min(size, 6) + 1))
     steps = np.concatenate([ratio ** -np.arange(1.0, 7), np.sqrt(2 + 4.0 * np.arange(size))])[:size]
-    return 2 * ((0.5 + np.arange(1.0, count + 1)[:, None] * steps) % 1) - 1
+    points: Floats = 2 * ((0.5 + np.arange(1.0, count + 1)[:, None] * steps) % 1) - 1
+    return points
 
 
 def _scattered(problem: Problem, best: Values, default: Values, shares: Floats) -> Floats:
