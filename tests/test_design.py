@@ -223,6 +223,18 @@ def test_optimised_times_keep_the_constraints_and_their_dataset_gives_the_same_f
     assert mflc.design(WARFARIN, design=best.dataset).criterion == pytest.approx(best.criterion)
 
 
+def test_a_search_keeps_to_a_stated_level(monkeypatch):
+    levels, run = set(), Scoring.run
+
+    def watched(job, study):
+        levels.update([] if job.whole else [job.setup.rule.level])
+        return run(job, study)
+
+    monkeypatch.setattr(Scoring, "run", watched)
+    mflc.design(COUNTS, design=REFERENCE, optimise="samples", level=2, draws=64, population=4, generations=1)
+    assert levels == {2}
+
+
 def test_a_search_does_not_depend_on_the_workers_and_resumes(tmp_path, monkeypatch):
     search = {"optimise": "doses,samples", "dose_range": (0, 1), "fewest": 5, "generations": 3, "draws": 128}
     first = mflc.design(COUNTS, design=REFERENCE, workers=1, out=tmp_path, **search)

@@ -109,7 +109,9 @@ def design(
 
             result = assessed(plan)
             if freedom:
-                best, search = _searched(result, freedom, searching, not level, pool, resources.progress)
+                rule = result.setup.rule  # the level below it was just as good
+                quick = replace(setup, rule=replace(rule, level=level or rule.level - 1)) if rule else setup
+                best, search = _searched(result, quick, freedom, searching, pool, resources.progress)
                 result = replace(assessed(best), given=result, search=search)
         warnings = in_order((*origin.warnings, *p.study.warnings, *p.binding.diagnostics))
         result = replace(result, warnings=(*warnings, *_doubts(result)))
@@ -117,9 +119,9 @@ def design(
 
 
 def _searched(
-    given: Design, freedom: Freedom, options: Mapping[str, Any], coarser: bool, pool: Workers, progress: Progress
+    given: Design, setup: Setup, freedom: Freedom, options: Mapping[str, Any], pool: Workers, progress: Progress
 ) -> tuple[Plan, dict[str, Any]]:
-    """The best plan and the search's settings. `coarser` takes the grid below the given one, which was just as good."""
+    """The best plan and the search's settings."""
     from mflc.runtime.optimisers import Optimiser
     from mflc.runtime.planning import criterion
 
@@ -127,9 +129,6 @@ def _searched(
     box = [-criterion.MARGIN] * size, [1 + criterion.MARGIN] * size
     method, population = options["optimiser"] or "PSO", options["population"]
     swarm = Optimiser(method, *box, seed=seed, size=population, generations=length, first=freedom.start)
-    setup = given.setup
-    if setup.rule and coarser:
-        setup = replace(setup, rule=replace(setup.rule, level=setup.rule.level - 1))
     if (best := criterion.searched(setup, freedom, swarm, pool, progress)) is None:
         lost = ", ".join(given.undetermined) or "every parameter"
         hint = "add samples or groups, loosen the constraints, or FIX what the study need not estimate"
