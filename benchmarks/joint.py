@@ -15,9 +15,9 @@ from statistics import median
 import click
 
 from benchmarks.shared import DEVELOPMENT, dataset, fall_in_bic, header, reference_option, row, searched
-from mflc.api.loading import read_data, read_spec
 from mflc.compiler.choices import Choices
 from mflc.compiler.summary import summary
+from mflc.inputs.loading import read_data, read_spec
 from mflc.runtime.fitting.estimation import estimate
 from mflc.runtime.ranking import mixed_bic, standing
 from mflc.runtime.search import Progress, interpret

@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 from scipy.special import gammainc
 
-from mflc.api.loading import read_data, read_spec
+from mflc.inputs.loading import read_data, read_spec
 from mflc.runtime.fitting import estimation
 from mflc.runtime.fitting.binding import bind
 from mflc.runtime.fitting.initial import starting_values

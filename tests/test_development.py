@@ -10,7 +10,7 @@ from command_line import command
 from scipy.special import lambertw
 
 import mflc
-from mflc.api.scaffold import default_spec
+from mflc.inputs.scaffold import default_spec
 
 TIMES = np.array([0.25, 1, 2, 4, 8, 12, 18, 24])
 ERRORS = "ROUTE(IV);ERROR([PROP,COMBINED,POWER]);ERROR?([IIV,TIME_VARYING]);"

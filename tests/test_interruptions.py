@@ -25,17 +25,7 @@ ERROR([ADD, COMBINED]); ERROR?([IIV, TIME_VARYING]); COVARIATE?([CL, VC], WT, PO
 
 # A fork of one interpreter that has done its imports starts in milliseconds.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(
-    [
-        "pytest",
-        "filelock",
-        "scipy.special",
-        "mflc.api.pipeline",
-        "mflc.folders.reading",
-        "mflc.folders.writing",
-        "mflc.runtime.data.dataset",
-    ]
-)
+processes.set_forkserver_preload(["pytest", "filelock", "scipy.special", "mflc.api.fitting", "mflc.api.report"])
 
 
 @pytest.fixture(scope="module")

@@ -1,1 +1,1 @@
-"""The public functions. Importing them loads no numerical library."""
+"""The public functions."""

@@ -1,4 +1,4 @@
-"""Evaluates a design, or searches for a better one. Importing this loads no numerical library."""
+"""Evaluates a design, or searches for a better one."""
 
 from __future__ import annotations
 
@@ -6,29 +6,35 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mflc.api.arguments import checking, names_in
-from mflc.api.design_options import DRAWS, GENERATIONS, INTEGRATORS, LEVEL, check_options, constraints_of, refuse_design
-from mflc.api.loading import Data, Spec
-from mflc.api.origins import SUBJECTS, Origin, new_study, origin_of
+import numpy as np
+
+from mflc.api.origins import Origin, new_study, origin_of
 from mflc.api.session import Resources
 from mflc.folders.folder import Folder, locked_if_any
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, in_order
+from mflc.inputs.arguments import checking, names_in
+from mflc.inputs.defaults import SEED, SUBJECTS
+from mflc.inputs.design_options import DRAWS, GENERATIONS, INTEGRATORS, LEVEL, check_options, refuse_design
+from mflc.inputs.loading import Data, Spec
 from mflc.results.design import Design
-from mflc.results.evidence import SEED
 from mflc.results.fits import Fit, Run
 from mflc.results.tables import table_csv, to_json
-
-if TYPE_CHECKING:
-    from mflc.runtime.data.study import Study
-    from mflc.runtime.evaluation.population import Population
-    from mflc.runtime.planning.criterion import Setup
-    from mflc.runtime.planning.freedom import Freedom
-    from mflc.runtime.planning.plan import Plan
-    from mflc.runtime.search import Progress
-    from mflc.runtime.work.workers import Workers
+from mflc.runtime.data.columns import EVENT_COLUMNS
+from mflc.runtime.data.study import Study
+from mflc.runtime.evaluation import simulation
+from mflc.runtime.evaluation.population import Population
+from mflc.runtime.optimisers import Optimiser
+from mflc.runtime.planning import criterion
+from mflc.runtime.planning.criterion import Setup
+from mflc.runtime.planning.freedom import Constraints, Freedom
+from mflc.runtime.planning.integrated import Integration
+from mflc.runtime.planning.plan import Plan, apportioned, by_column, plan_of, taken
+from mflc.runtime.planning.unknowns import Unknowns
+from mflc.runtime.search import Progress
+from mflc.runtime.work.workers import Workers
 
 _JOURNAL, _MOST_ROWS = "design.jsonl", 2_000_000
 
@@ -85,9 +91,6 @@ def design(
     if dose is not None and (times is None or subjects is None):
         refuse_design("a regimen needs its dose, times and number of subjects")
     resources, origin = Resources.of(workers, scheduler, progress, out), origin_of(source, data, route)
-    from mflc.runtime.planning import criterion
-    from mflc.runtime.planning.freedom import Freedom
-
     regimen: dict[str, Any] = {"interval": interval, "doses": doses, "steady_state": steady_state}
     regimen |= {"infusion": infusion, "per": per, "cmt": cmt, "times": times}
     drawn = None if dose is None else min(subjects or 1, SUBJECTS)  # for their covariates
@@ -96,7 +99,7 @@ def design(
     plan, column = _sized(p, plan, subjects, dose_column, "doses" in free)
     setup, freedom = _setup(p, plan, integrator, level, draws, seed), None
     if free:
-        constraints = constraints_of(free, limits, column, fewest)
+        constraints = _constraints(free, limits, column, fewest)
         freedom = Freedom(p.binding, plan if limit is not None else criterion.with_floor(setup, plan), constraints)
     with locked_if_any(resources.out or (origin.folder if free else None)) as folder:
         if folder and not folder.manifest:
@@ -118,13 +121,17 @@ def design(
         return replace(result, path=_store(result, folder)) if folder else result
 
 
+def _constraints(free: Sequence[str], limits: Mapping[str, Any], column: str | None, fewest: int | None) -> Constraints:
+    lists: dict[str, Any] = {k: [*map(float, x)] for k, x in limits.items() if x is not None and k != "gap"}
+    if not column and min(lists.get("dose_range") or lists.get("allowed_doses") or [1]) <= 0:
+        refuse_design("doses must be above 0", "a group without doses in a --design is a placebo, and stays one")
+    return Constraints(free, gap=float(limits["gap"] or 0), dose_column=column, fewest=fewest or 1, **lists)
+
+
 def _searched(
     given: Design, setup: Setup, freedom: Freedom, options: Mapping[str, Any], pool: Workers, progress: Progress
 ) -> tuple[Plan, dict[str, Any]]:
     """The best plan and the search's settings."""
-    from mflc.runtime.optimisers import Optimiser
-    from mflc.runtime.planning import criterion
-
     size, length, seed = len(freedom.start), options["generations"] or GENERATIONS, options["seed"]
     box = [-criterion.MARGIN] * size, [1 + criterion.MARGIN] * size
     method, population = options["optimiser"] or "PSO", options["population"]
@@ -140,11 +147,6 @@ def _searched(
 def _given(
     origin: Origin, new: Study | None, dose: float | None, times: float | Sequence[float] | None, limit: float | None
 ) -> tuple[Population, Plan]:
-    import numpy as np
-
-    from mflc.runtime.evaluation import simulation
-    from mflc.runtime.planning.plan import plan_of, taken
-
     if new and times is not None:
         distinct, counts = np.unique(times, return_counts=True)  # a time given twice is two samples
         repeats = np.where(new.records["scored"], counts[np.searchsorted(distinct, new.records["time"])], 1)
@@ -159,9 +161,6 @@ def _sized(
     p: Population, plan: Plan, subjects: int | None, column: str | None, needed: bool
 ) -> tuple[Plan, str | None]:
     """With its groups and their sizes, and the column that holds the dose if AMT does not."""
-    from mflc.runtime.data.columns import EVENT_COLUMNS
-    from mflc.runtime.planning.plan import apportioned, by_column
-
     numeric = [name for name in plan.study.columns if name not in (*plan.study.levels, *EVENT_COLUMNS)]
     column = column.upper() if column else "DOSE" if "DOSE" in numeric and not p.model.data.dosed else None
     column = None if column == "AMT" else column
@@ -177,10 +176,6 @@ def _sized(
 
 
 def _setup(p: Population, plan: Plan, integrator: str | None, level: int | None, draws: int | None, seed: int) -> Setup:
-    from mflc.runtime.planning.criterion import Setup
-    from mflc.runtime.planning.integrated import Integration
-    from mflc.runtime.planning.unknowns import Unknowns
-
     unknowns, rule = Unknowns(p), None
     if not unknowns.names:
         refuse_design("the model has no parameter to estimate")
@@ -199,8 +194,6 @@ def _setup(p: Population, plan: Plan, integrator: str | None, level: int | None,
 
 
 def _doubts(result: Design) -> Iterator[Diagnostic]:
-    from mflc.runtime.data.columns import EVENT_COLUMNS
-
     def warning(code: str, message: str, hint: str | None = None) -> Diagnostic:
         return Diagnostic(code, message, None, hint, "warning")
 

@@ -1,4 +1,4 @@
-"""One candidate in other forms. Each function takes a spec or a Model, and loads SymPy or CasADi only when called."""
+"""One candidate in other forms. Each function takes a spec or a Model, and loads CasADi or pandas only if it must."""
 
 from __future__ import annotations
 
@@ -8,27 +8,29 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, TypeAlias
 
-from mflc.api.arguments import checking
-from mflc.api.loading import Data, Spec, dataset_of, read_data, read_spec
 from mflc.compiler.candidates import describe
+from mflc.compiler.export import pharmpy
+from mflc.compiler.export.equations import Equations
+from mflc.compiler.export.outline import outline_of
 from mflc.compiler.model import Model, Structure
 from mflc.compiler.space import Space
 from mflc.folders.files import store
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, in_order, suggest
 from mflc.grammar.statements import RESPONSES
+from mflc.inputs.arguments import checking
+from mflc.inputs.defaults import TARGETS
+from mflc.inputs.loading import Data, Spec, dataset_of, read_data, read_spec
 from mflc.results.descriptions import Description, Written
 from mflc.results.tables import to_csv
 
 if TYPE_CHECKING:
-    from mflc.compiler.export.equations import Equations
     from mflc.compiler.export.functions import Functions
     from mflc.runtime.data.study import Study
 
 Candidate: TypeAlias = int | str | Structure | None  # a number in `mflc expand`, or a structure; None is the base
 Folder: TypeAlias = str | os.PathLike[str] | None
 
-TARGETS = ("nonmem", "nlmixr2", "mrgsolve", "pharmpy")
 ALL = "all"
 MAX_COMPILED = 2000
 KEY = "names.csv"
@@ -52,7 +54,6 @@ def functions(spec: Spec | Model, *, route: str | None = None, candidate: Candid
     """The same as CasADi functions, with the order of each vector."""
     model = _choose(spec, route, candidate).model
     from mflc.compiler.export.functions import functions_of
-    from mflc.compiler.export.outline import outline_of
 
     return functions_of(outline_of(model))
 
@@ -61,9 +62,6 @@ def functions(spec: Spec | Model, *, route: str | None = None, candidate: Candid
 def show(spec: Spec | Model, *, route: str | None = None, candidate: Candidate = None) -> Description:
     """One model's diagram, equations and parameters. Needs no data."""
     chosen = _choose(spec, route, candidate)
-    from mflc.compiler.export.equations import Equations
-    from mflc.compiler.export.outline import outline_of
-
     return Description(Equations(outline_of(chosen.model)), chosen.choice, chosen.warnings)
 
 
@@ -101,8 +99,6 @@ def export(
     if (to := to.lower()) not in TARGETS:
         refuse("bad-argument", f"there is no export to {to}", None, suggest(to, TARGETS, ", ".join(TARGETS)))
     if to == "pharmpy":
-        from mflc.compiler.export import pharmpy
-
         if candidate is None and not isinstance(spec, Model):
             space, warnings, _ = _load(spec, route)
             (files, more), choice = pharmpy.space_files(space), None

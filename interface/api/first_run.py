@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from mflc.api.suitability import Ready
 from mflc.compiler.kernels.native import cache_folder
 from mflc.compiler.model import Model
+from mflc.inputs.suitability import Ready
 from mflc.runtime.engine import driver
 from mflc.runtime.fitting.binding import bind
 from mflc.runtime.fitting.problem import Problem

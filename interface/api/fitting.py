@@ -1,4 +1,4 @@
-"""Predictions, fits and searches, and opening a stored one. Importing this loads no numerical library."""
+"""Predictions, fits and searches, and opening a stored one."""
 
 from __future__ import annotations
 
@@ -6,22 +6,28 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
-from mflc.api.arguments import checking, names_in
-from mflc.api.loading import Data, Request, Spec, dataset_of, read_data, read_spec, source_of
+import numpy as np
+import pandas as pd
+
+from mflc.api.pipeline import pipeline
 from mflc.api.session import Resources, session
-from mflc.api.suitability import ready_to_fit
-from mflc.folders.inputs import Inputs
+from mflc.folders.reading import open_folder
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, in_order
+from mflc.inputs.arguments import checking, names_in
+from mflc.inputs.asked import Inputs
+from mflc.inputs.loading import Data, Request, Spec, dataset_of, read_data, read_spec, source_of
+from mflc.inputs.scaffold import default_spec
+from mflc.inputs.suitability import ready_to_fit
 from mflc.results.fits import Fit, Run
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from mflc.runtime.fitting.result import Estimate
-    from mflc.runtime.search import Progress
+from mflc.runtime.fitting import estimation
+from mflc.runtime.fitting.outputs import output_column
+from mflc.runtime.fitting.result import Estimate
+from mflc.runtime.ranking import mixed_bic
+from mflc.runtime.search import Progress
+from mflc.runtime.soundness import is_sound
+from mflc.runtime.work.jobs import Fitting
 
 
 @checking
@@ -31,12 +37,6 @@ def predict(
     """ID, TIME and PRED of each scored observation, at the INIT values. Warnings are in `attrs["warnings"]`."""
     checked = read_data(read_spec(spec, data, route=route, fitting=True), need_dv=False)
     ready = ready_to_fit(checked, scoring=False)
-    import numpy as np
-    import pandas as pd
-
-    from mflc.runtime.fitting import estimation
-    from mflc.runtime.fitting.outputs import output_column
-
     model, study = ready.space.model(), ready.study
     warnings = (*ready.warnings, *estimation.unstated(model, study, estimation.prediction_thetas(model)))
     with session(replace(ready, warnings=warnings), None, Resources.of(1, None, progress)) as (workers, _):
@@ -66,9 +66,6 @@ def fit(
 ) -> Fit:
     """Fit the one model that the spec describes. With `evaluate`, give the OFV at the INIT values."""
     ready = ready_to_fit(read_data(read_spec(source := source_of(spec), data, route=route, fitting=True)))
-    from mflc.runtime.ranking import mixed_bic
-    from mflc.runtime.work.jobs import Fitting
-
     model = ready.space.model()
     inputs = None if out is None else Inputs.of("fit", source, None, route=model.route, evaluate=evaluate)
     with session(ready, inputs, Resources.of(workers, None, progress, out, report)) as (pool, store):
@@ -78,8 +75,6 @@ def fit(
 
 
 def _unsound(estimate: Estimate) -> list[Diagnostic]:
-    from mflc.runtime.soundness import is_sound
-
     flaw = is_sound(estimate).reason if estimate.converged else None
     if (count := len(estimate.parameters) - len(estimate.fixed)) >= estimate.n_observations:
         flaw = f"{count} parameters are estimated from {estimate.n_observations} observations"
@@ -106,8 +101,6 @@ def run(
     `strategy` overrides STRATEGY. `start` is a spec of one model, which takes the place of the start model.
     Fits run on `workers` threads, or on the workers of the Dask scheduler at the address `scheduler`.
     """
-    from mflc.api.pipeline import pipeline
-
     resources, written = Resources.of(workers, scheduler, progress, out, report), None
     if spec is None:
         spec = written = _default_spec(data, route, start)
@@ -118,8 +111,6 @@ def run(
 
 
 def _default_spec(data: Data | None, route: str | None, start: Spec | None) -> str:
-    from mflc.api.scaffold import default_spec
-
     if data is None:
         refuse("no-data", "there is neither a spec nor a dataset", None, "give a spec, or pass --data and --route")
     if start is not None:
@@ -130,6 +121,4 @@ def _default_spec(data: Data | None, route: str | None, start: Spec | None) -> s
 @checking
 def load(folder: str | os.PathLike[str]) -> Run | Fit:
     """What `run` or `fit` stored in this folder, finished or not. It needs no other file, and fits nothing."""
-    from mflc.folders.reading import open_folder
-
     return open_folder(folder)

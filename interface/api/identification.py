@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
-from mflc.api.arguments import checking
-from mflc.api.loading import Data, Spec
 from mflc.api.refitting import refitting
 from mflc.api.session import Resources
 from mflc.compiler.families import BASELINE
 from mflc.grammar.arguments import refuse
-from mflc.results.evidence import SEED
+from mflc.inputs.arguments import checking
+from mflc.inputs.defaults import FEWEST, GENERATIONS, MOST, PARTICLES, SEED
+from mflc.inputs.loading import Data, Spec
 from mflc.results.fits import Fit, Run
 from mflc.results.identification import Identification
-
-if TYPE_CHECKING:
-    from mflc.runtime.search import Progress
-
-PARTICLES, GENERATIONS, FEWEST, MOST = 10, 8, 5, 1000
+from mflc.runtime.evaluation.precision import check_level
+from mflc.runtime.identifiability.analysis import analyse
+from mflc.runtime.search import Progress
 
 
 @checking
@@ -37,9 +34,6 @@ def identify(
     progress: Progress | None = None,
 ) -> Identification:
     """Look for rival optima with a swarm, and profile each parameter. `source` is a spec, a fit, a run or a folder."""
-    from mflc.runtime.evaluation.precision import check_level
-    from mflc.runtime.identifiability.analysis import analyse
-
     check_level(level)
     if not (FEWEST <= particles <= MOST and generations <= MOST):
         refuse("bad-argument", f"the swarm needs {FEWEST} to {MOST:,} particles and 1 to {MOST:,} generations", None)

@@ -6,19 +6,17 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mflc.api.fitting import load
-from mflc.api.loading import Data, Spec, only_model, read_data, read_spec
 from mflc.compiler.model import Model
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
+from mflc.inputs.defaults import SUBJECTS
+from mflc.inputs.loading import Data, Spec, only_model, read_data, read_spec
 from mflc.results.fits import Fit, Run
-
-if TYPE_CHECKING:
-    from mflc.runtime.data.study import Study
-
-SUBJECTS = 1000  # on a regimen
+from mflc.runtime.data.study import Study
+from mflc.runtime.evaluation import regimen
 
 
 @dataclass(frozen=True)
@@ -60,8 +58,6 @@ def new_study(
     seed: int,
 ) -> Study | None:
     """Of the dataset `design`, or of the regimen of `dose` and its `options`. None for the origin's own study."""
-    from mflc.runtime.evaluation import regimen
-
     if dose is None:
         if subjects or covariates or any(x is not None and x is not False for x in options.values()):
             hint = "without one, leave out the regimen's other options"

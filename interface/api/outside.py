@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from math import exp, isfinite
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
-from mflc.api.arguments import checking
-from mflc.api.loading import Spec, read_spec
+from mflc.api.pipeline import ranked
 from mflc.compiler.catalogue import held_thetas
 from mflc.compiler.model import Model, Setting
 from mflc.compiler.options import ALGORITHMS
 from mflc.compiler.statistics import has_parameter, random_class, statistics_of, variance_names
 from mflc.grammar.arguments import refuse
+from mflc.inputs.arguments import checking
+from mflc.inputs.loading import Spec, read_spec
 from mflc.results.fits import Fit, Run
-
-if TYPE_CHECKING:
-    from mflc.runtime.fitting.result import Estimate
-    from mflc.runtime.search import Progress, Proposal
+from mflc.runtime import search as interpreter
+from mflc.runtime.fitting.result import Estimate
+from mflc.runtime.ranking import mixed_bic
+from mflc.runtime.search import Progress, Proposal
+from mflc.runtime.steps.strategy import develop
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,13 +58,6 @@ def search(
 
     `estimator(model, parents)` returns `Estimates`, on a worker thread. If it raises, that candidate has failed.
     """
-    from concurrent.futures import ThreadPoolExecutor
-
-    from mflc.api.pipeline import ranked
-    from mflc.runtime import search as interpreter
-    from mflc.runtime.ranking import mixed_bic
-    from mflc.runtime.steps.strategy import develop
-
     checked = read_spec(spec, route=route, algorithm=algorithm, fitting=True)
     warnings = checked.warnings()
     for step, options in checked.space.searches:
@@ -88,8 +84,6 @@ def search(
 
 def _as_estimate(model: Model, found: Estimates) -> Estimate:
     """The BIC counts parameters, so an answer that lacks one, or has one too many, is refused."""
-    from mflc.runtime.fitting.result import Estimate
-
     held = {s.name: s.value for s in model.settings if s.fixed}
     values = {name: x for name, x in held.items() if x is not None} | {n: float(x) for n, x in found.parameters.items()}
     names = population_parameters(model)

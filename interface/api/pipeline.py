@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import isfinite
 
-from mflc.api.loading import Request, check_spec, read_data
 from mflc.api.session import Resources, session
-from mflc.api.suitability import ready_to_search
 from mflc.compiler.reading.spec import parse_spec
-from mflc.folders.inputs import Inputs
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, in_order
+from mflc.inputs.asked import Inputs
+from mflc.inputs.loading import Request, check_spec, read_data
+from mflc.inputs.suitability import ready_to_search
 from mflc.results.fits import Decision, Fit, Run
 from mflc.runtime.data.study import Study
 from mflc.runtime.ranking import mixed_bic, standing

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from mflc.api.fitting import fit, run
-from mflc.api.loading import Data, Spec
 from mflc.api.origins import opened
 from mflc.api.report import add_report
 from mflc.api.session import Resources
@@ -17,15 +16,14 @@ from mflc.folders.analyses import holds, keep
 from mflc.folders.folder import REPORT, Folder, locked_if_any
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
+from mflc.inputs.loading import Data, Spec
 from mflc.results.fits import Fit, Run
 from mflc.results.resampling import Influence, Record, Resampled, Stability
-
-if TYPE_CHECKING:
-    from mflc.runtime.data.study import Study
-    from mflc.runtime.evaluation.resampling import Resampler
-    from mflc.runtime.search import Progress
-    from mflc.runtime.work.jobs import Job
-    from mflc.runtime.work.workers import Workers
+from mflc.runtime.data.study import Study
+from mflc.runtime.evaluation.resampling import Resampler
+from mflc.runtime.search import Progress
+from mflc.runtime.work.jobs import Job
+from mflc.runtime.work.workers import Workers
 
 R = TypeVar("R", bound=Resampled)
 
@@ -47,8 +45,6 @@ class Refitting:
         self.notes += (Diagnostic(code, message, severity="warning"),)
 
     def draws(self, options: Record) -> Resampler:
-        from mflc.runtime.evaluation.resampling import Resampler
-
         draws = Resampler.of(self.study, options["seed"], options["stratify"])
         if alone := int((draws.sizes == 1).sum()):
             message = f"{alone} of {len(draws.sizes)} strata have one subject, who is then in every sample"

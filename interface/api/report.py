@@ -1,23 +1,19 @@
-"""Reports of runs and fits, and their place in the run folder. Importing this loads no numerical library."""
+"""Reports of runs and fits, and their place in the run folder."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from mflc.api.arguments import checking, names_in, wrong
 from mflc.folders.folder import REPORT, Folder
-from mflc.grammar.diagnostic import Diagnostic, MflError
-from mflc.results.evidence import REPLICATES, SEED
+from mflc.folders.reading import open_folder
+from mflc.inputs.arguments import checking, names_in, wrong
+from mflc.inputs.defaults import REPLICATES, REPORT_SAMPLES, SEED
+from mflc.reporting.document import Report, failure
+from mflc.reporting.source import Source
 from mflc.results.fits import Fit, Run
-
-if TYPE_CHECKING:
-    from mflc.reporting.document import Report
-    from mflc.runtime.search import Progress
-
-MAX_SAMPLES = 10_000
+from mflc.runtime.search import Progress
 
 
 @checking
@@ -27,16 +23,12 @@ def report(
     stratify: str | Sequence[str] = (),
     replicates: int = REPLICATES,
     seed: int = SEED,
-    max_samples: int | None = MAX_SAMPLES,
+    max_samples: int | None = REPORT_SAMPLES,
 ) -> Report:
     """The report of a run, a fit or a run folder: `plots`, `tables` and `html`. Nothing is written until asked for.
 
     Each column of `stratify` gets a VPC of its own. The other options are those of `Fit.vpc`.
     """
-    from mflc.folders.reading import open_folder
-    from mflc.reporting.document import Report
-    from mflc.reporting.source import Source
-
     if not isinstance(source, Run | Fit | str | os.PathLike):
         wrong("source", "a run, a fit or a run folder", source)
     result = source if isinstance(source, Run | Fit) else open_folder(Path(source))
@@ -54,8 +46,3 @@ def add_report(result: Run | Fit, folder: Folder, progress: Progress) -> None:
     else:
         for warning in made.warnings:
             progress.warn(warning)
-
-
-def failure(what: str, error: Exception) -> Diagnostic:
-    cause = error.diagnostics[0].message if isinstance(error, MflError) else f"{type(error).__name__}: {error}"
-    return Diagnostic("report", f"{what} could not be made: {cause}", severity="warning")

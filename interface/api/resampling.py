@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from mflc.api.arguments import checking, names_in
-from mflc.api.loading import Data, Spec
 from mflc.api.refitting import refitting
 from mflc.api.session import Resources
 from mflc.grammar.arguments import refuse
-from mflc.results.evidence import SEED
+from mflc.inputs.arguments import checking, names_in
+from mflc.inputs.defaults import MOST_SAMPLES, SAMPLES, SEARCHES, SEED
+from mflc.inputs.loading import Data, Spec
 from mflc.results.fits import Fit, Run
 from mflc.results.resampling import Bootstrap, Influence, Record, Stability
+from mflc.runtime.evaluation.deletion import Deletion
+from mflc.runtime.evaluation.precision import check_level
+from mflc.runtime.evaluation.resampling import Refit, Research, observed_subjects
+from mflc.runtime.search import Progress
 
-if TYPE_CHECKING:
-    from mflc.runtime.search import Progress
-
-SAMPLES, SEARCHES, MOST_SAMPLES = 1000, 100, 100_000
 _TRIED, _SAME_OPTIMUM = 20, 0.1  # so many samples are fitted with and without restarts, and must agree this well in OFV
 
 
@@ -42,9 +41,6 @@ def bootstrap(
 
     Each fit starts from the estimates. By default it also has `restarts` if they improve any of the first samples.
     """
-    from mflc.runtime.evaluation.precision import check_level
-    from mflc.runtime.evaluation.resampling import Refit
-
     check_level(level)
     options = _drawing(samples, seed, stratify) | {"level": float(level)}
     with refitting(Bootstrap, source, data, route, Resources.of(workers, scheduler, progress, out)) as session:
@@ -79,9 +75,6 @@ def influence(
     progress: Progress | None = None,
 ) -> Influence:
     """Refit a model without each subject in turn, or without each of `ids`, and mark those that stand out."""
-    from mflc.runtime.evaluation.deletion import Deletion
-    from mflc.runtime.evaluation.resampling import observed_subjects
-
     with refitting(Influence, source, data, route, Resources.of(workers, scheduler, progress, out)) as session:
         fit, names = session.fit, session.study.ids
         subjects, wanted = observed_subjects(session.study).tolist(), None if ids is None else sorted({*names_in(ids)})
@@ -112,8 +105,6 @@ def stability(
     progress: Progress | None = None,
 ) -> Stability:
     """Repeat a whole search on subjects drawn with replacement, and count how often each feature is chosen."""
-    from mflc.runtime.evaluation.resampling import Research
-
     options = _drawing(samples, seed, stratify)
     with refitting(Stability, source, data, route, Resources.of(workers, scheduler, progress, out)) as session:
         run = session.source

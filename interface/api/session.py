@@ -1,4 +1,4 @@
-"""Where work runs, where it is kept, and who is told. Importing this loads no numerical library."""
+"""Where work runs, where it is kept, and who is told."""
 
 from __future__ import annotations
 
@@ -7,20 +7,19 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-from mflc.api.report import add_report
-from mflc.api.suitability import Ready
+from mflc.api.first_run import compile_driver, prepare
 from mflc.folders.folder import FITS, Folder
-from mflc.folders.inputs import Inputs
+from mflc.folders.writing import recording
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import count
+from mflc.inputs.asked import Inputs
+from mflc.inputs.suitability import Ready
 from mflc.results.fits import Fit, Run
-
-if TYPE_CHECKING:
-    from mflc.runtime.data.study import Study
-    from mflc.runtime.search import Progress
-    from mflc.runtime.work.workers import Workers
+from mflc.runtime.data.study import Study
+from mflc.runtime.search import Progress
+from mflc.runtime.work.workers import Workers, working
 
 R = TypeVar("R", Fit, Run)
 
@@ -46,17 +45,12 @@ class Resources:
         out: str | os.PathLike[str] | None = None,
         report: bool = False,
     ) -> Resources:
-        from mflc.runtime.search import Progress
-
         if scheduler is not None and (workers is not None or not scheduler):
             refuse("bad-argument", "scheduler must be an address, and excludes workers", None)
         return cls(workers, scheduler, progress or Progress(), None if out is None else Path(out), report)
 
     def working(self, study: Study, folder: Folder | None = None, name: str = FITS) -> AbstractContextManager[Workers]:
         """The workers, which keep their results in the folder's journal of this name."""
-        from mflc.api.first_run import compile_driver
-        from mflc.runtime.work.workers import working
-
         if self.scheduler is None:
             compile_driver(self.progress)
         journal = folder.journal(name) if folder else None
@@ -70,15 +64,11 @@ def session(
     ready: Ready, inputs: Inputs | None, resources: Resources, written: str | None = None
 ) -> Iterator[tuple[Workers, Store]]:
     """The workers of a fit or a search, and a function that stores its result if there is a folder."""
-    from mflc.api.first_run import prepare
-
     progress, record = resources.progress, None
     for warning in ready.warnings:
         progress.warn(warning)
     with ExitStack() as stack:
         if resources.out and inputs:
-            from mflc.folders.writing import recording
-
             opened = recording(resources.out, inputs, ready.data, ready.study, written, progress, resources.report)
             record = stack.enter_context(opened)
         if resources.scheduler is None:
@@ -89,6 +79,8 @@ def session(
             if record:
                 record.finish(result := replace(result, folder=resources.out), workers)
                 if resources.report:
+                    from mflc.api.report import add_report  # only a report needs Jinja
+
                     add_report(result, record.folder, progress)
             return result
 

@@ -1,18 +1,19 @@
-"""New subjects from a model with values. Importing this loads no numerical library."""
+"""New subjects from a model with values."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mflc.api.arguments import checking
-from mflc.api.loading import Data, Spec
 from mflc.api.origins import new_study, origin_of
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import in_order
-from mflc.results.evidence import SEED
+from mflc.inputs.arguments import checking
+from mflc.inputs.defaults import SEED
+from mflc.inputs.loading import Data, Spec
 from mflc.results.fits import Fit, Run
 from mflc.results.simulation import Simulation
+from mflc.runtime.evaluation import simulation
 
 _MAX_ROWS, _ACCURACY = 20_000_000, 1e-7
 
@@ -43,8 +44,6 @@ def simulate(
     They follow the study's own design, the dataset `design`, or the regimen of `dose` and the options after it.
     """
     origin = origin_of(source, data, route)
-    from mflc.runtime.evaluation import simulation
-
     regimen: dict[str, Any] = {"interval": interval, "doses": doses, "steady_state": steady_state}
     regimen |= {"infusion": infusion, "per": per, "cmt": cmt, "times": times}
     new = new_study(origin, design, dose, regimen, subjects, covariates, seed)

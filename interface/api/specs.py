@@ -7,18 +7,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from mflc.api.arguments import checking, wrong
-from mflc.api.loading import Data, Spec, read_data, read_spec, source_of
-from mflc.api.suitability import ready_to_search
 from mflc.compiler import writer
 from mflc.compiler.model import Model
 from mflc.compiler.reading.checks import unsupported
 from mflc.compiler.reading.spec import parse_spec
 from mflc.compiler.space import Space
 from mflc.compiler.statistics import columns_used
+from mflc.folders.files import create, rewrite
+from mflc.folders.folder import path_from
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import MflError, in_order, raise_errors
+from mflc.grammar.layout import format_text
 from mflc.grammar.tree import Tree
+from mflc.inputs.arguments import checking, wrong
+from mflc.inputs.loading import Data, Spec, read_data, read_spec, source_of
+from mflc.inputs.suitability import ready_to_search
 from mflc.results.expansion import Expansion
 from mflc.results.findings import Findings
 
@@ -78,8 +81,6 @@ def write(model: Model, data: str | os.PathLike[str] | None = None) -> str:
 
 def fmt(spec: Spec) -> str:
     """The spec in the standard layout, with its comments. A text with syntax errors is refused."""
-    from mflc.grammar.layout import format_text
-
     source = source_of(spec)
     return format_text(source.text, source.name)
 
@@ -87,8 +88,6 @@ def fmt(spec: Spec) -> str:
 @checking
 def fmt_file(path: str | os.PathLike[str], *, check: bool = False) -> bool:
     """Format a file in place, or with `check` leave it. Says whether its layout differed."""
-    from mflc.folders.files import rewrite
-
     source = source_of(Path(path))
     text = fmt(source)
     if text != source.text and not check:
@@ -105,9 +104,7 @@ def init(
     columns: Mapping[str, str] | None = None,
 ) -> str:
     """A commented spec that suits the dataset, also written to the new file `out`. `columns` maps roles to columns."""
-    from mflc.api.scaffold import scaffold
-    from mflc.folders.files import create
-    from mflc.folders.folder import path_from
+    from mflc.inputs.scaffold import scaffold
 
     if not isinstance(data, str | os.PathLike):
         wrong("data", "a path, which the spec will name", data)

@@ -1,14 +1,11 @@
 """The commands that refit a result: bootstrap, influence, stability and identify."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 import mflc
-from mflc.api.identification import FEWEST, GENERATIONS, MOST, PARTICLES
-from mflc.api.loading import Spec
-from mflc.api.resampling import MOST_SAMPLES, SAMPLES, SEARCHES
 from mflc.commands.shared import (
     PATH,
     Decorator,
@@ -23,9 +20,13 @@ from mflc.commands.shared import (
     workers_option,
 )
 from mflc.grammar.diagnostic import count
-from mflc.results.resampling import Resampled
+from mflc.inputs.defaults import FEWEST, GENERATIONS, MOST, MOST_SAMPLES, PARTICLES, SAMPLES, SEARCHES
+from mflc.inputs.loading import Spec
 
-R = TypeVar("R", bound=Resampled)
+if TYPE_CHECKING:
+    from mflc.results.resampling import Resampled
+
+R = TypeVar("R", bound="Resampled")
 _SHOWN = 10
 
 

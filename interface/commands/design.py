@@ -5,8 +5,6 @@ from typing import Any
 import click
 
 import mflc
-from mflc.api.design_options import DRAWS, FREE, GENERATIONS, INTEGRATORS, LEVEL, OPTIMISERS
-from mflc.api.loading import Spec
 from mflc.commands.regimen import numbers_of, regimen_options
 from mflc.commands.shared import (
     PATH,
@@ -18,7 +16,8 @@ from mflc.commands.shared import (
     terminal_progress,
     workers_option,
 )
-from mflc.results.design import Design
+from mflc.inputs.design_options import DRAWS, FREE, GENERATIONS, INTEGRATORS, LEVEL, OPTIMISERS
+from mflc.inputs.loading import Spec
 
 _SHOWN = 60
 
@@ -61,7 +60,7 @@ def design(spec: Spec, as_json: bool, **options: Any) -> None:
         _show(result)
 
 
-def _show(result: Design) -> None:
+def _show(result: "mflc.Design") -> None:
     from mflc.commands.display import show_table
 
     def spelt(values: Any, form: str) -> list[str]:

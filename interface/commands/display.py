@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import pandas as pd
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -11,9 +12,6 @@ from rich.table import Table
 from mflc.compiler.outputs import of_output
 from mflc.results.fits import SHOWN, Fit, Run
 from mflc.results.wording import readings, sentence
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def console(stderr: bool = False) -> Console:
@@ -63,7 +61,7 @@ def show_fit(fit: Fit, title: str = "") -> None:
         terminal.print(" ".join(remarks))
 
 
-def show_table(title: str, table: "pd.DataFrame", form: str = ".4g") -> None:
+def show_table(title: str, table: pd.DataFrame, form: str = ".4g") -> None:
     numeric = [k for k, kind in enumerate(table.dtypes) if kind.kind in "if"]
     rows = ([format(x, form) if isinstance(x, float) else str(x) for x in row] for row in table.itertuples(index=False))
     console().print(title, style="bold")

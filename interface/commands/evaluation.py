@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import mflc
-from mflc.api.loading import Spec
-from mflc.api.origins import SUBJECTS
 from mflc.commands.regimen import numbers_of, regimen_options
 from mflc.commands.shared import (
     PATH,
@@ -24,8 +22,8 @@ from mflc.commands.shared import (
 from mflc.folders.files import store
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, MflError, in_order
-from mflc.results.evidence import MAX_SAMPLES, REPLICATES
-from mflc.results.fits import Fit
+from mflc.inputs.defaults import MAX_SAMPLES, REPLICATES, SUBJECTS
+from mflc.inputs.loading import Spec
 from mflc.results.tables import diagnostics_json, table_csv, table_records
 
 if TYPE_CHECKING:
@@ -128,7 +126,7 @@ def diagnose(spec: Spec, as_json: bool, table: str, data: Path | None, route: st
         click.echo(table_csv(rows), nl=False)
 
 
-def _fit_of(spec: Spec, data: Path | None, route: str | None) -> tuple[Fit, tuple[Diagnostic, ...]]:
+def _fit_of(spec: Spec, data: Path | None, route: str | None) -> tuple[mflc.Fit, tuple[Diagnostic, ...]]:
     if isinstance(spec, Path) and spec.is_dir():
         if data or route:
             raise click.UsageError("A run folder has its own data and route.")

@@ -1,19 +1,23 @@
 """The commands that write one candidate in other forms: show, compile and export."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import mflc
-from mflc.api.export import TARGETS
-from mflc.api.loading import Spec
 from mflc.commands.shared import PATH, data_option, print_diagnostics, spec_command
 from mflc.folders.files import store
-from mflc.results.descriptions import Description, Written
+from mflc.inputs.defaults import TARGETS
+from mflc.inputs.loading import Spec
 from mflc.results.tables import to_json
+
+if TYPE_CHECKING:
+    from mflc.results.descriptions import Description, Written
 
 _out = click.option("--out", type=PATH, metavar="DIR", required=True, help="The folder. No file in it is replaced.")
 

@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 import mflc
-from mflc.api.loading import Spec
 from mflc.commands.shared import (
     PATH,
     Command,
@@ -23,7 +22,8 @@ from mflc.commands.shared import (
 )
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, in_order
-from mflc.results.finalists import METHODS
+from mflc.inputs.defaults import METHODS
+from mflc.inputs.loading import Spec
 from mflc.results.tables import diagnostics_json, table_records, to_csv
 
 _out = click.option("--out", type=PATH, metavar="DIR", help="The run folder. Repeating the command resumes.")

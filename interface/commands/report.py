@@ -8,11 +8,10 @@ from typing import Any
 import click
 
 import mflc
-from mflc.api.report import MAX_SAMPLES
 from mflc.commands.shared import PATH, Command, json_option, print_diagnostics, print_json
 from mflc.folders.folder import REPORT, Folder, locked, read_manifest
 from mflc.grammar.diagnostic import MflError
-from mflc.results.evidence import REPLICATES, SEED
+from mflc.inputs.defaults import REPLICATES, REPORT_SAMPLES, SEED
 from mflc.results.tables import diagnostics_json
 
 _FORMS = click.Choice(("svg", "png", "pdf", "json"), case_sensitive=False)
@@ -26,7 +25,7 @@ _FORMS = click.Choice(("svg", "png", "pdf", "json"), case_sensitive=False)
 @click.option("--stratify", default="", metavar="COLUMNS", help="A VPC by each of these, with commas between them.")
 @click.option("--replicates", type=int, default=REPLICATES, metavar="N", help=f"Default: {REPLICATES}.")
 @click.option("--seed", type=int, default=SEED, metavar="N", help=f"Default: {SEED}.")
-@click.option("--max-samples", type=int, default=MAX_SAMPLES, metavar="N", show_default=True, help="To simulate.")
+@click.option("--max-samples", type=int, default=REPORT_SAMPLES, metavar="N", show_default=True, help="To simulate.")
 @json_option
 def report(
     path: Path, out: Path | None, files: Path | None, forms: tuple[str, ...], as_json: bool, **options: Any

@@ -13,7 +13,7 @@ import click
 from mflc.compiler.options import ALGORITHMS
 from mflc.grammar.diagnostic import Diagnostic, MflError
 from mflc.grammar.statements import ROUTES
-from mflc.results.evidence import SEED
+from mflc.inputs.defaults import SEED
 from mflc.results.tables import diagnostics_json, to_json
 
 if TYPE_CHECKING:

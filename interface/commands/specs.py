@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 import mflc
-from mflc.api.loading import Spec
 from mflc.commands.shared import (
     PATH,
     ROUTE,
@@ -23,6 +22,7 @@ from mflc.commands.shared import (
 )
 from mflc.grammar.diagnostic import Diagnostic, MflError
 from mflc.grammar.statements import SIGNATURES
+from mflc.inputs.loading import Spec
 from mflc.results.tables import diagnostics_json, to_json
 
 

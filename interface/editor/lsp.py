@@ -11,11 +11,11 @@ from pygls.uris import to_fs_path
 from pygls.workspace import TextDocument
 
 from mflc.api import specs as api
-from mflc.api.loading import Request, check_spec
 from mflc.compiler.reading.spec import parse_spec
 from mflc.editor import assistance
 from mflc.grammar.diagnostic import Diagnostic, MflError, Span
 from mflc.grammar.sources import Source
+from mflc.inputs.loading import Request, check_spec
 
 server = LanguageServer("mflc", version("mflc"), text_document_sync_kind=types.TextDocumentSyncKind.Full)
 

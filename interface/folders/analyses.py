@@ -9,14 +9,14 @@ from mflc.results.fits import Fit, Run
 from mflc.results.identification import Identification
 from mflc.results.resampling import Bootstrap, Influence, Record, Resampled, Stability
 from mflc.results.tables import to_csv, to_json
+from mflc.runtime.storage import code_digest, decode_diagnostics, encode_diagnostics
+from mflc.runtime.work.journal import entries
 
 _KINDS = {kind.kind: kind for kind in (Bootstrap, Influence, Stability, Identification)}
 
 
 def holds(manifest: Record, path: Path, source: Fit | Run) -> bool:
     """Whether the folder still has this result. Another run may have taken its place since it was opened."""
-    from mflc.runtime.work.journal import entries
-
     if "outcome" not in manifest and isinstance(source, Run):
         return False
     if isinstance(source, Run) and source.inputs:
@@ -32,8 +32,6 @@ def holds(manifest: Record, path: Path, source: Fit | Run) -> bool:
 
 def keep(result: Resampled, folder: Folder) -> Path:
     """Under a number of its own, unless the very same files are there."""
-    from mflc.runtime.storage import code_digest, encode_diagnostics
-
     texts = {".json": to_json(result.to_dict() | {"notes": encode_diagnostics(result.notes), "code": code_digest()})}
     for name, rows in result.rows().items():
         texts[f"-{name}.csv"] = to_csv([rows[0], *(row.values() for row in rows)] if rows else [])
@@ -47,8 +45,6 @@ def stored(source: Fit | Run) -> tuple[Resampled, ...]:
     path = source.folder
     if not (path and (manifest := read_manifest(path)) and "resampled" in manifest and holds(manifest, path, source)):
         return ()
-    from mflc.runtime.storage import decode_diagnostics
-
     found = []
     for file in (path / name for name in manifest["resampled"]):
         if file.is_file() and file_digest(file) in manifest["files"][file.name]:

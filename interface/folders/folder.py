@@ -17,8 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from mflc.grammar.arguments import refuse
 from mflc.grammar.formula import Text
-from mflc.results.fits import FORMAT
-from mflc.results.tables import to_json
+from mflc.results.tables import FORMAT, to_json
 
 if TYPE_CHECKING:
     from mflc.runtime.work.journal import Journal

@@ -12,10 +12,10 @@ from zipfile import BadZipFile
 from mflc.compiler.model import Model
 from mflc.compiler.reading.spec import parse_spec, read_space
 from mflc.folders.folder import FITS, MANIFEST, STUDY, read_manifest
-from mflc.folders.inputs import Inputs
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, raise_errors
 from mflc.grammar.sources import Source
+from mflc.inputs.asked import Inputs
 from mflc.results.fits import Decision, Fit, Run
 from mflc.runtime import storage
 from mflc.runtime.data.study import Study

@@ -1,7 +1,5 @@
 """A fit or a run into its folder: what was asked before the work, and the outcome after it."""
 
-from __future__ import annotations
-
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +7,8 @@ from dataclasses import asdict, dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from mflc.compiler.writer import write
 from mflc.folders.folder import (
@@ -26,10 +25,10 @@ from mflc.folders.folder import (
     locked,
     path_from,
 )
-from mflc.folders.inputs import Inputs
 from mflc.grammar.formula import Text
-from mflc.results.fits import FORMAT, Fit, Run
-from mflc.results.tables import to_csv, to_json
+from mflc.inputs.asked import Inputs
+from mflc.results.fits import Fit, Run
+from mflc.results.tables import FORMAT, to_csv, to_json
 from mflc.runtime import storage
 from mflc.runtime.data.study import Study
 from mflc.runtime.fitting.result import Estimate
@@ -38,9 +37,6 @@ from mflc.runtime.search import Progress
 from mflc.runtime.storage import Record
 from mflc.runtime.work.jobs import Fitting
 from mflc.runtime.work.workers import Workers
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 SEED = 0
 _LIBRARIES = ("mflc", "casadi", "llvmlite", "numba", "numpy", "pandas", "scipy", "sympy")

@@ -12,11 +12,10 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from mflc.api.arguments import names_in
-from mflc.api.report import failure
 from mflc.compiler.kernels.native import cached_text
 from mflc.folders.files import store
-from mflc.grammar.diagnostic import Diagnostic
+from mflc.grammar.diagnostic import Diagnostic, MflError
+from mflc.inputs.arguments import names_in
 from mflc.reporting import (
     answer,
     design,
@@ -149,6 +148,11 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<Report on {self.title}: {len(self.plots)} plots, {len(self.tables)} tables>"
+
+
+def failure(what: str, error: Exception) -> Diagnostic:
+    cause = error.diagnostics[0].message if isinstance(error, MflError) else f"{type(error).__name__}: {error}"
+    return Diagnostic("report", f"{what} could not be made: {cause}", severity="warning")
 
 
 def _rendered(*blocks: Block) -> dict[Block, str]:

@@ -1,1 +1,1 @@
-"""What the API returns. pandas is loaded only when a table is asked for."""
+"""What the API returns."""

@@ -1,26 +1,25 @@
 """What `show`, `compile_code` and `export` return."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
 from math import inf, isfinite
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mflc.compiler.candidates import describe
+from mflc.compiler.export.diagram import diagram
+from mflc.compiler.export.equations import Equations
+from mflc.compiler.export.program import stated_values
+from mflc.compiler.export.typesetting import TITLES, Line, latex, sections
 from mflc.compiler.model import Model
 from mflc.compiler.outputs import of_output
 from mflc.compiler.statistics import CORRELATION_HALF_LIFE, variance_names
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.grammar.formula import Number
 from mflc.results.tables import diagnostics_json
-
-if TYPE_CHECKING:
-    from mflc.compiler.export.equations import Equations
-    from mflc.compiler.export.typesetting import Line
+from mflc.runtime.fitting.coordinates import fixed_names
 
 
 @dataclass(frozen=True)
@@ -62,22 +61,15 @@ class Description:
 
     @cached_property
     def svg(self) -> str:
-        from mflc.compiler.export.diagram import diagram
-
         return diagram(self.equations.outline)
 
     @property
     def latex(self) -> str:
-        from mflc.compiler.export.typesetting import latex
-
         return latex(self._sections)
 
     @property
     def parameters(self) -> list[dict[str, Any]]:
         """A value of None comes from the data. A bound of None is infinite."""
-        from mflc.compiler.export.program import stated_values
-        from mflc.runtime.fitting.coordinates import fixed_names
-
         statistics = self.equations.outline.statistics
         values, fixed = stated_values(self.model, statistics), fixed_names(self.model, statistics)
         bounds = {name: (theta.lower, theta.upper) for name, theta in statistics.thetas.items()}
@@ -101,8 +93,6 @@ class Description:
 
     @cached_property
     def _sections(self) -> dict[str, tuple[Line, ...]]:
-        from mflc.compiler.export.typesetting import sections
-
         return sections(self.equations)
 
     def to_dict(self) -> dict[str, Any]:
@@ -120,8 +110,6 @@ class Description:
         }
 
     def __str__(self) -> str:
-        from mflc.compiler.export.typesetting import TITLES
-
         rows = self.parameters
         width = max((len(row["name"]) for row in rows), default=0)
         parts = {TITLES[key]: [text for text, _ in lines] for key, lines in self._sections.items()}

@@ -1,4 +1,4 @@
-"""What `design` returns. Importing this loads no numerical library."""
+"""What `design` returns."""
 
 from __future__ import annotations
 
@@ -6,17 +6,15 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.results.tables import diagnostics_json, page, table_records
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from mflc.runtime.planning.criterion import Setup
-    from mflc.runtime.planning.plan import Plan
-    from mflc.runtime.planning.unknowns import Precision
+from mflc.runtime.planning.criterion import Setup
+from mflc.runtime.planning.plan import Plan
+from mflc.runtime.planning.unknowns import Precision
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,15 +53,11 @@ class Design:
     @property
     def information(self) -> pd.DataFrame:
         """The expected Fisher information of the whole study."""
-        import pandas as pd
-
         return pd.DataFrame(self.precision.matrix, self.setup.unknowns.names, self.setup.unknowns.names)
 
     @property
     def table(self) -> pd.DataFrame:
         """Each estimated parameter's predicted standard error. The RSE is a fraction."""
-        import pandas as pd
-
         unknowns, rows = self.setup.unknowns, []
         errors = dict(zip(unknowns.names, self.precision.errors.tolist(), strict=True))
         reasons = dict.fromkeys(self.undetermined, "not determined by this design") | unknowns.unseen

@@ -5,30 +5,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from math import isfinite
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mflc.api.arguments import checking, names_in
+import pandas as pd
+
 from mflc.grammar.arguments import refuse
+from mflc.inputs.arguments import checking, names_in
+from mflc.inputs.defaults import MAX_SAMPLES, REPLICATES, SEED
 from mflc.results.tables import finite
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from mflc.runtime.data.study import Study
-    from mflc.runtime.evaluation.bins import Bins
-    from mflc.runtime.evaluation.predictive import Vpc
-    from mflc.runtime.evaluation.replicates import Replicates
-    from mflc.runtime.evaluation.uncertainty import Method, Uncertainty
-    from mflc.runtime.fitting.result import Estimate
-    from mflc.runtime.sampling.likelihood import Likelihood
-
-REPLICATES, SEED, MAX_SAMPLES = 500, 1, 20_000
+from mflc.runtime.data.study import Study
+from mflc.runtime.evaluation.bins import Bins
+from mflc.runtime.evaluation.curves import curves
+from mflc.runtime.evaluation.precision import correlations, parameter_table
+from mflc.runtime.evaluation.predictive import Vpc, npc, vpc
+from mflc.runtime.evaluation.replicates import Replicates, replicate
+from mflc.runtime.evaluation.residuals import individuals, residuals, shrinkage
+from mflc.runtime.evaluation.uncertainty import Method, Uncertainty, uncertainty_of
+from mflc.runtime.fitting.result import Estimate
+from mflc.runtime.sampling.likelihood import Likelihood, likelihood
 
 
 @lru_cache(maxsize=1)  # NPDE and each check of one fit read the same draws
 def _replicates(estimate: Estimate, study: Study, count: int, seed: int, max_samples: int | None) -> Replicates:
-    from mflc.runtime.evaluation.replicates import replicate
-
     return replicate(estimate, study, count, seed, max_samples)
 
 
@@ -54,48 +52,34 @@ class Evidence:
     @property
     def uncertainty(self) -> Uncertainty:
         """The covariance matrices, `standard_errors()`, `condition_number()`, and the `failure` if any is missing."""
-        from mflc.runtime.evaluation.uncertainty import uncertainty_of
-
         return uncertainty_of(*self._fitted)
 
     @checking
     def parameter_table(self, method: Method | None = None, level: float = 0.95) -> pd.DataFrame:
         """Each estimate with its standard error, RSE, confidence interval and eta shrinkage."""
-        from mflc.runtime.evaluation.precision import parameter_table
-
         return parameter_table(self.estimate, self.uncertainty, self.shrinkage, method, level)
 
     @checking
     def correlations(self, method: Method | None = None) -> pd.DataFrame:
         """Of the estimates."""
-        from mflc.runtime.evaluation.precision import correlations
-
         return correlations(self.uncertainty, method)
 
     @cached_property
     def shrinkage(self) -> dict[str, float]:
         """On the SD scale, as fractions: each eta's under the name of its variance, and EPSILON."""
-        from mflc.runtime.evaluation.residuals import shrinkage
-
         return shrinkage(*self._fitted)
 
     @property
     def individuals(self) -> pd.DataFrame:
         """Each subject's parameters, etas and OFV. Under IOV there is a row for each occasion."""
-        from mflc.runtime.evaluation.residuals import individuals
-
         return individuals(*self._fitted)
 
     def curves(self, ids: Sequence[object] | None = None) -> pd.DataFrame:
         """PRED and IPRED between the samples too, for drawing individual fits."""
-        from mflc.runtime.evaluation.curves import curves
-
         return curves(*self._fitted, None if ids is None else names_in(ids))
 
     @cached_property
     def _residuals(self) -> pd.DataFrame:
-        from mflc.runtime.evaluation.residuals import residuals
-
         return residuals(*self._fitted)
 
     @checking
@@ -103,8 +87,6 @@ class Evidence:
         self, *, replicates: int = REPLICATES, seed: int = SEED, max_samples: int | None = MAX_SAMPLES
     ) -> pd.DataFrame:
         """PRED, IPRED, IWRES, CWRES and NPDE of each scored observation. `replicates=0` leaves NPDE out."""
-        import pandas as pd
-
         table = self._residuals.copy()
         table.attrs["warnings"] = ()
         if replicates:
@@ -128,8 +110,6 @@ class Evidence:
         max_samples: int | None = MAX_SAMPLES,
     ) -> Vpc:
         """The tables of a visual predictive check, against TIME or TAD. `bins` is a number, or the edges."""
-        from mflc.runtime.evaluation.predictive import vpc
-
         drawn = _replicates(*self._fitted, replicates, seed, max_samples)
         return vpc(drawn, against, corrected, names_in(stratify), bins, percentiles, level)
 
@@ -144,8 +124,6 @@ class Evidence:
         max_samples: int | None = MAX_SAMPLES,
     ) -> pd.DataFrame:
         """A numerical predictive check: the coverage of prediction intervals, and the median peak and trough."""
-        from mflc.runtime.evaluation.predictive import npc
-
         return npc(_replicates(*self._fitted, replicates, seed, max_samples), names_in(stratify), level)
 
     @checking
@@ -153,8 +131,6 @@ class Evidence:
         self, method: str = "importance", *, precision: float = 0.05, nodes: int | None = None, seed: int = SEED
     ) -> Likelihood:
         """The OFV at the estimates without FOCE-I's approximation, by "importance" sampling or "quadrature"."""
-        from mflc.runtime.sampling.likelihood import likelihood
-
         return likelihood(*self._fitted, method, precision, nodes, seed)
 
     def evidence_json(self, *, with_errors: bool) -> dict[str, Any]:

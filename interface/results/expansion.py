@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mflc.compiler.candidates import Plan, describe
 from mflc.compiler.counting import Count
 from mflc.grammar.diagnostic import Diagnostic
+from mflc.results.picture import search_tree
 from mflc.results.tables import diagnostics_json, frame, page, to_csv
 
 if TYPE_CHECKING:
@@ -95,8 +96,6 @@ class Expansion:
 
     def to_svg(self) -> str:
         """The search tree."""
-        from mflc.results.picture import search_tree
-
         return search_tree(self.plan, self.summary)
 
     def to_dict(self) -> dict[str, Any]:

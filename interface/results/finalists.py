@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
+from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
-from mflc.results.fits import Fit
+from mflc.inputs.arguments import wrong
+from mflc.inputs.defaults import METHODS
 from mflc.results.tables import diagnostics_json, finite, frame, page
+from mflc.runtime.engine import driver
+from mflc.runtime.sampling.likelihood import Likelihood, likelihood, refitted
+from mflc.runtime.search import Progress
+from mflc.runtime.work.workers import working
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from mflc.runtime.sampling.likelihood import Likelihood
-
-METHODS = ("saem", "importance", "quadrature")
+    from mflc.results.fits import Fit, Run
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,3 +83,17 @@ class Finalists:
 
     def _repr_html_(self) -> str:
         return page(self.summary, self.table, self.warnings)
+
+
+def finalists_of(run: Run, count: int, method: str, workers: int | None) -> Finalists:
+    if method not in METHODS:
+        wrong("method", f"one of {', '.join(METHODS)}", method)
+    if run.study is None:
+        refuse("no-data", "a search by an outside estimator has no data", None)
+    if not (fits := tuple(fit for fit in run.ranking if fit.has_evidence)[:count]):
+        refuse("fit-failed", "no candidate could be fitted", None)
+    work = refitted if method == "saem" else partial(likelihood, method=method)
+    driver.load()  # once, if it has to be compiled
+    with working(run.study, Progress(), workers=workers) as pool:
+        futures = [pool.pool.submit(partial(work, fit.estimate)) for fit in fits]
+        return Finalists(fits, tuple(future.result() for future in futures))

@@ -9,28 +9,27 @@ from math import inf, isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from mflc.api.arguments import checking
+import pandas as pd
+
 from mflc.compiler.candidates import describe
 from mflc.compiler.model import Model
+from mflc.compiler.space import Space
 from mflc.compiler.summary import summary
 from mflc.compiler.writer import write
 from mflc.grammar.diagnostic import Diagnostic
+from mflc.inputs.arguments import checking
+from mflc.inputs.asked import Inputs
 from mflc.results.certainty import Certainty
 from mflc.results.evidence import Evidence
-from mflc.results.tables import diagnostics_json, finite, frame, page
+from mflc.results.finalists import Finalists, finalists_of
+from mflc.results.tables import FORMAT, diagnostics_json, finite, frame, page
+from mflc.runtime.data.study import Study
+from mflc.runtime.fitting.result import Estimate
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from mflc.compiler.space import Space
-    from mflc.folders.inputs import Inputs
-    from mflc.results.finalists import Finalists
     from mflc.results.identification import Identification
     from mflc.results.resampling import Bootstrap, Influence, Resampled, Stability
-    from mflc.runtime.data.study import Study
-    from mflc.runtime.fitting.result import Estimate
 
-FORMAT = 1  # of the run folder
 SHOWN = 25  # rows of a ranking
 _SAME_FIT = 0.01  # in OFV
 
@@ -41,7 +40,7 @@ class Kept:
     @property
     def resampled(self) -> tuple[Resampled, ...]:
         """All of it, the latest last."""
-        from mflc.folders.analyses import stored
+        from mflc.folders.analyses import stored  # which imports this module
 
         assert isinstance(self, Fit | Run)
         return stored(self)
@@ -123,8 +122,6 @@ class Fit(Evidence, Kept):
     @property
     def etas(self) -> pd.DataFrame:
         """Each subject's conditional modes, indexed by ID."""
-        import pandas as pd
-
         return pd.DataFrame(dict(self.estimate.etas), pd.Index(self.study.ids if self.study else (), name="ID"))
 
     @property
@@ -252,9 +249,7 @@ class Run(Kept):
     @checking
     def finalists(self, count: int = 5, method: str = "saem", *, workers: int | None = None) -> Finalists:
         """The best models by marginal likelihood: refitted by "saem", or as they are by the other methods."""
-        from mflc.api.finalists import check_finalists
-
-        return check_finalists(self, count, method, workers)
+        return finalists_of(self, count, method, workers)
 
     def rows(self, fits: Sequence[Fit]) -> list[dict[str, Any]]:
         weights = dict(self.certainty.weights)  # a replicate has none, so that the column adds up to 1

@@ -1,18 +1,14 @@
 """What `identify` gives, and its verdict in plain words. It is made from its plain records."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 from html import escape
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from mflc.grammar.diagnostic import Diagnostic, count
 from mflc.results.resampling import Record, Resampled
 from mflc.results.wording import listed
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _SAME, _OTHER_FIT = 0.1, 0.2  # of the OFV
 _PLAIN = {"POP_CLMM*POP_KM": "Vmax", "POP_VMAX": "Vmax", "POP_VMAX/POP_KM": "Vmax/KM"}

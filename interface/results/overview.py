@@ -5,9 +5,9 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from mflc.api.scaffold import route_of
 from mflc.compiler.model import DataRules
 from mflc.grammar.diagnostic import MflError
+from mflc.inputs.scaffold import route_of
 from mflc.results.findings import Covariate, DataSummary, Rows
 from mflc.runtime.arrays import Floats
 from mflc.runtime.automatic import covariate_columns

@@ -7,18 +7,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from mflc.api.arguments import checking
-from mflc.api.loading import Data
+import pandas as pd
+
 from mflc.compiler.summary import features_of
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, count
-from mflc.results.fits import FORMAT, Fit, Run
-from mflc.results.tables import diagnostics_json, finite, frame, page
-
-if TYPE_CHECKING:
-    import pandas as pd
+from mflc.inputs.arguments import checking
+from mflc.inputs.loading import Data
+from mflc.results.fits import Fit, Run
+from mflc.results.tables import FORMAT, diagnostics_json, finite, frame, page
+from mflc.runtime.evaluation import regimen, simulation
+from mflc.runtime.evaluation.resampling import Resampler, prediction_band
 
 Record = dict[str, Any]
 STATUSES = ("converged", "boundary", "not converged", "failed")
@@ -118,8 +119,6 @@ class _Drawn(Resampled):
     @checking
     def ids(self, sample: int) -> list[str]:
         """The subjects of this sample, counted from 1."""
-        from mflc.runtime.evaluation.resampling import Resampler
-
         study = self.fit.study
         assert study
         draws = Resampler.of(study, self.options["seed"], self.options["stratify"])
@@ -136,9 +135,6 @@ class Bootstrap(_Drawn):
     @checking
     def predict(self, design: Data | None = None) -> pd.DataFrame:
         """The typical prediction with its interval, at the samples of the study or of the dataset `design`."""
-        from mflc.runtime.evaluation import regimen, simulation
-        from mflc.runtime.evaluation.resampling import prediction_band
-
         model = self.fit.model
         new = None if design is None else regimen.read_design(design, model.data)
         whole = [r["parameters"] for r in self.records if len(r["parameters"]) == len(self._names)]

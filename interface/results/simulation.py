@@ -1,19 +1,15 @@
 """What `simulate` returns. Each table is computed on request."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.results.tables import page
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from mflc.runtime.evaluation.population import Population
-    from mflc.runtime.evaluation.simulation import Draws
+from mflc.runtime.evaluation.exposure import exposure
+from mflc.runtime.evaluation.population import Population
+from mflc.runtime.evaluation.simulation import Draws, samples, subjects
 
 MEASURES = ("AUC", "CMAX", "TMAX", "TROUGH", "LENGTH")
 
@@ -28,29 +24,21 @@ class Simulation:
     @cached_property
     def table(self) -> pd.DataFrame:
         """PRED, IPRED and DV of each sample in each replicate."""
-        from mflc.runtime.evaluation.simulation import samples
-
         return samples(self.population, self.draws)
 
     @cached_property
     def individuals(self) -> pd.DataFrame:
         """Each simulated subject's covariates, parameters and etas."""
-        from mflc.runtime.evaluation.simulation import subjects
-
         return subjects(self.population, self.draws)
 
     @cached_property
     def exposure(self) -> pd.DataFrame:
         """AUC, CMAX, TMAX and TROUGH of each subject's curve, without residual error."""
-        from mflc.runtime.evaluation.exposure import exposure
-
         return exposure(self.population, self.draws.etas, every_interval=self.every_interval)
 
     @property
     def summary(self) -> pd.DataFrame:
         """The distribution of the exposure over subjects and replicates, and of the LENGTH of time that it is of."""
-        import pandas as pd
-
         table, rows = self.exposure.assign(LENGTH=lambda rows: rows["END"] - rows["START"]), []
         keys = ["DVID"] * ("DVID" in table) + ["interval"]
         for place, part in table.assign(interval=table["INTERVAL"] if self.every_interval else "last").groupby(keys):

@@ -1,4 +1,4 @@
-"""Results as DataFrames, JSON, CSV and HTML."""
+"""Results as DataFrames, JSON, CSV and HTML. pandas is loaded only when a table is asked for."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from mflc.grammar.diagnostic import Diagnostic
 if TYPE_CHECKING:
     import pandas as pd
 
+FORMAT = 1  # of the run folder and its JSON
 _FORMULA = tuple("=+-@\t\r")
 
 

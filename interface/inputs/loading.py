@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, cast
 
-from mflc.api.arguments import wrong
 from mflc.compiler import strictness, units
 from mflc.compiler.covariates import CATEGORICAL
 from mflc.compiler.features import settle
@@ -22,6 +21,7 @@ from mflc.grammar.formula import Name, Text
 from mflc.grammar.sources import Parsed, Source, read_source
 from mflc.grammar.statements import FAMILIES, FEATURES, ROUTES, STRUCTURAL, bind
 from mflc.grammar.tree import Argument, Listing, Statement
+from mflc.inputs.arguments import wrong
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,15 +1,10 @@
 """The options of `design`: their defaults, their ranges, and which need which."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from mflc.grammar.arguments import refuse
-
-if TYPE_CHECKING:
-    from mflc.runtime.planning.freedom import Constraints
 
 FREE = ("times", "doses", "subjects", "samples")
 OPTIMISERS, INTEGRATORS = ("PSO", "QPSO", "GA", "DE"), ("quadrature", "sparse")
@@ -48,14 +43,3 @@ def check_options(free: Sequence[str], options: Mapping[str, Any]) -> None:
             refuse_design(f"{name} must be a whole number from {low} to {high:,}")
     if given.get("optimiser", "PSO").upper() not in OPTIMISERS:
         refuse_design(f"the optimiser must be one of {', '.join(OPTIMISERS)}")
-
-
-def constraints_of(
-    free: Sequence[str], limits: Mapping[str, Any], column: str | None, fewest: int | None
-) -> Constraints:
-    from mflc.runtime.planning.freedom import Constraints
-
-    lists: dict[str, Any] = {k: [*map(float, x)] for k, x in limits.items() if x is not None and k != "gap"}
-    if not column and min(lists.get("dose_range") or lists.get("allowed_doses") or [1]) <= 0:
-        refuse_design("doses must be above 0", "a group without doses in a --design is a placebo, and stays one")
-    return Constraints(free, gap=float(limits["gap"] or 0), dose_column=column, fewest=fewest or 1, **lists)

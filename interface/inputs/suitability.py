@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mflc.api.loading import Checked, only_model
 from mflc.compiler.model import Model
 from mflc.compiler.space import Space
 from mflc.grammar.diagnostic import Diagnostic, in_order, raise_errors
+from mflc.inputs.loading import Checked, only_model
 
 if TYPE_CHECKING:
     import pandas as pd

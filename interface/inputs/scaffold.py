@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mflc.api.loading import read_spec
 from mflc.compiler.model import DataRules
 from mflc.compiler.writer import label
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import MflError
 from mflc.grammar.formula import Formula, Name, Number, Text, apply
 from mflc.grammar.tree import positional
+from mflc.inputs.loading import read_spec
 from mflc.runtime.automatic import covariate_columns, occasion_column
 from mflc.runtime.data.dataset import read_study
 from mflc.runtime.data.study import Delivery, Study

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mflc.api.loading import Request, check_spec, with_columns
 from mflc.compiler.reading.spec import parse_spec
 from mflc.compiler.space import Space
 from mflc.grammar.sources import Source, read_source
-
-if TYPE_CHECKING:
-    from mflc.runtime.data.study import Study
+from mflc.inputs.loading import Request, check_spec, with_columns
+from mflc.runtime.data.study import Study
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""What a caller passes: arguments, a spec and a dataset, each checked."""
