@@ -231,7 +231,7 @@ def test_a_search_keeps_to_a_stated_level(monkeypatch):
         return run(job, study)
 
     monkeypatch.setattr(Scoring, "run", watched)
-    mflc.design(COUNTS, design=REFERENCE, optimise="samples", level=2, draws=64, population=4, generations=1)
+    mflc.design(COUNTS, design=REFERENCE, optimise="samples", level=2, draws=64, population=5, generations=1)
     assert levels == {2}
 
 
