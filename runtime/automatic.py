@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from mflc.compiler.catalogue import PK_PARAMETERS
 from mflc.compiler.statistics import OCCASION
 from mflc.grammar.statements import ROLES
 from mflc.runtime.arrays import Floats
@@ -28,7 +29,7 @@ _NO_COVARIATE = re.compile(
     r"|(U?SUBJ|SUBJECT|PAT|PATIENT)_?(ID)?|ROW|REC|NUM|LINE|C|FLAG|STUDY\w*|ARM|COHORT|SEQ(UENCE)?|OCC\w*|VISI|\w*(BLQ|BQL|LOQ)\w*|[UL]?LOQ|LIMIT"
 )
 # Often another fit's individual estimates. A covariate could not share a parameter's name in any case.
-_PARAMETERS = re.compile(r"(I|TV)?(CL(MM)?|V[CP]?\d?|QP?\d?|K[AEM]|M[AD]T|BIO)|N|K|F|LAMBDA|RUV")
+_PARAMETERS = re.compile(rf"(I|TV)?(CL(MM)?|V[CP]?\d?|QP?\d?|K[AEM]|M[AD]T|BIO)|F|RUV|{PK_PARAMETERS}")
 _CODED = re.compile(
     r"(SITE|CENT(ER|RE)|COUNTRY|REGION|RACE|ETHN(IC\w*)?|FORM(ULATION)?|GENO(TYPE)?|PHENO(TYPE)?)(_?ID|N)?"
 )

@@ -1,14 +1,17 @@
 """Whether a fit's estimates lie inside its model, and which of them have reached an edge."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import inf, isfinite, sqrt
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mflc.compiler.covariates import CATEGORICAL
+from mflc.compiler.catalogue import ELIMINATIONS, OF_DRUG, OF_RESPONSE, names_where
+from mflc.compiler.catalogue.entries import Builtin
+from mflc.compiler.covariates import CATEGORICAL, stem_of
 from mflc.compiler.model import RandomEffects, Theta
 from mflc.compiler.outputs import of_output, response_outputs, without_output
 from mflc.compiler.statistics import (
@@ -25,6 +28,8 @@ _FAR = 1e3  # a ratio of like quantities beyond this has run away
 _NO_VARIANCE, _ENDLESS_VARIANCE = 1e-4, 25.0  # of an eta without units: a CV of 1%, and a factor of 150 for one SD
 _NO_ERROR = 1e-5  # as a share of the squared prediction, or of the proportional variance at a typical sample
 _SINGULAR = 0.005  # the least eigenvalue of a correlation matrix; of a pair it is 1 - |r|
+_POSITIVE_NUMBERS = names_where(lambda p: p.unit == "number" and p.bounds[0] >= 0 and p.bounds[1] == inf)
+_FACTORS = ("POP_POWER", "POP_TIME_VARYING", *(f"POP_{name}" for name in _POSITIVE_NUMBERS))
 
 _flaws: WeakKeyDictionary[Estimate, tuple[tuple[str, str], ...]] = WeakKeyDictionary()
 
@@ -98,11 +103,9 @@ def _of_error(estimate: Estimate) -> Iterator[tuple[str, str]]:
 def _of_bounds(estimate: Estimate) -> Iterator[tuple[str, str]]:
     model, values = estimate.model, estimate.parameters
     thetas = bare_statistics(model).thetas
-    factors = {
-        n: x for n, x in values.items() if without_output(n) in ("POP_POWER", "POP_TIME_VARYING", "POP_N", "POP_K")
-    }
+    factors = {name: x for name, x in values.items() if without_output(name) in _FACTORS}
     for effect in (effect for effect in covariate_effects(model) if effect.form in CATEGORICAL):
-        stem = f"POP_{effect.parameter}{effect.covariate}_"
+        stem = f"{stem_of(effect)}_"
         factors |= {name: x + (effect.form == "CAT") for name, x in values.items() if name.startswith(stem)}
     for name, factor in factors.items():
         if not 1 / _FAR < factor < _FAR:
@@ -123,35 +126,39 @@ def bound_reached(theta: Theta, value: float) -> float | None:
     return None
 
 
+def _named(unit: str, parameters: Mapping[str, Builtin[Any]] = OF_DRUG) -> str:
+    """A pattern for those of the catalogue's parameters that have this unit."""
+    return "|".join(name for name, parameter in parameters.items() if parameter.unit == unit)
+
+
 def _of_proportions(estimate: Estimate) -> Iterator[tuple[str, str]]:
     """The built-in parameters, each against one of the same unit."""
     model = estimate.model
     rewritten = {p.name for p in declared_in(model).parameters if p.formula}
     typical = {n[4:]: x for n, x in estimate.parameters.items() if n.startswith("POP_") and n[4:] not in rewritten}
-    linear = model.structure.elimination in ("FO", "MIX-FO-MM")
+    entry = ELIMINATIONS.get(model.structure.elimination)
+    linear = entry and any(parameter.name == "CL" for parameter in entry.parameters)
     clearance = typical.get("CL", 0.0) + typical.get("CLMM", 0.0) if linear else 0.0
     extension = model.structure.extension
     level = None if 1 in response_outputs(extension, model.definitions) else estimate.levels.get(1)
     # What each is compared with, and how many times smaller or larger it may be
     rules = {
-        r"VP\d": ("VC", typical.get("VC"), _FAR, _FAR),
+        rf"VP\d|{_named('volume')}": ("VC", typical.get("VC"), _FAR, _FAR),
         r"QP\d": ("the clearance", typical.get("CL") if "CLMM" not in typical else None, _FAR, _FAR),
-        "CL|CLMM": ("the whole clearance", clearance, _FAR, inf),
+        _named("clearance"): ("the whole clearance", clearance, _FAR, inf),
         r"VPM\d": ("VM", typical.get("VM"), _FAR, _FAR),
         r"QPM\d": ("CLM", typical.get("CLM"), _FAR, _FAR),
         "MDT": ("MAT", typical.get("MAT"), _FAR, _FAR),
-        "MAT|MDT|LAMBDA": ("VC/CL", clearance and typical.get("VC", 0.0) / clearance, 100 * _FAR, _FAR),
+        _named("time"): ("VC/CL", clearance and typical.get("VC", 0.0) / clearance, 100 * _FAR, _FAR),
     }
     if extension.tmdd:  # a tight binding lies far below the drug's levels
         rules["KM|KDC"] = "the concentrations", level, _FAR**2, _FAR
-    else:  # this KM is in AMT's unit per litre
-        rules["KM"] = "the concentrations", level and level / model.data.scale, 10 * _FAR, _FAR
+    else:  # those of the drug are in AMT's unit per litre
+        rules[_named("concentration")] = "the concentrations", level and level / model.data.scale, 10 * _FAR, _FAR
     if extension.response:
-        rules["EC_50"] = "the concentrations", level, 10 * _FAR, _FAR
+        rules[_named("concentration", OF_RESPONSE)] = "the concentrations", level, 10 * _FAR, _FAR
     for pattern, (other, size, smaller, larger) in rules.items():
         for name in (name for name in typical if re.fullmatch(pattern, name)):
             if size and not 1 / smaller < typical[name] / size < larger:
-                yield (
-                    f"POP_{name}",
-                    f"POP_{name} has {'vanished' if typical[name] < size else 'run away'} beside {other}",
-                )
+                fate = "vanished" if typical[name] < size else "run away"
+                yield f"POP_{name}", f"POP_{name} has {fate} beside {other}"

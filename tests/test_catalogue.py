@@ -40,17 +40,21 @@ ADDED = {
     ),
 }
 USE = """
-import json, sys
+import dataclasses, json, sys
 import mflc
 from mflc.editor.assistance import complete
 from mflc.grammar.sources import Source
+from mflc.runtime.soundness import flaws
 
 found = {}
 for option, data in json.loads(sys.argv[1]).items():
     given = "REFERENCE(WT, 70)" * ("WT" in option) + "FIX(POP_KM, 2000); FIX(POP_KSI, 3000)" * ("ELIM" in option)
     spec = f"ROUTE(ORAL)\\n{given}\\n{option}"
     fit = mflc.fit(spec, data)
+    far = {name: 1e9 * x for name, x in fit.parameters.items() if name in ("POP_DZO", "POP_KSI")}
+    estimate = dataclasses.replace(fit.estimate, parameters=fit.parameters | far, fixed=frozenset())
     found[option] = {
+        "flaws": dict(flaws(estimate)),
         "features": mflc.check(spec).features,
         "help": {s.text: s.detail for s in complete(Source(spec), spec.rindex("," if "WT" in option else ")") - 1)},
         "ofv": fit.ofv,
@@ -110,6 +114,11 @@ def test_an_entry_joins_the_wildcard_with_what_it_can_stand_beside(extended):
         ["TRANSITS(0,DEPOT)", "LAGTIME(OFF)"],
         ["TRANSITS(0,DEPOT)", "LAGTIME(ON)"],
     ]
+
+
+def test_an_entrys_parameter_is_judged_by_its_unit(extended):
+    assert "run away beside VC/CL" in extended["ABSORPTION(PARALLEL)"]["flaws"]["POP_DZO"]
+    assert "run away beside the concentrations" in extended["ELIMINATION(INHIBITED)"]["flaws"]["POP_KSI"]
 
 
 def test_an_error_form_is_exported_by_its_own_variance(extended):

@@ -158,7 +158,15 @@ def test_combinations_are_the_simplest_that_hold_still():
     a, b, c, share = *np.exp(np.random.default_rng(1).uniform(-5, 5, (3, 200))), np.linspace(0.001, 0.999, 200)
     columns = {"A": a, "B": b, "C": 3 / (a * b), "D": c, "E": 7 * share, "F": 7 - 7 * share}
     cloud = pd.DataFrame(columns).to_dict("records")
-    assert [q.name for q in steady_combinations([Quantity(((n, 1),)) for n in columns], cloud)] == ["A*B*C", "E + F"]
+    found = steady_combinations([Quantity(((n, 1),)) for n in columns], cloud, mflc.Structure())
+    assert [q.name for q in found] == ["A*B*C", "E + F"]
+
+
+@pytest.mark.parametrize(("other", "sums"), [("POP_CLM", 1), ("POP_VM", 0)])
+def test_a_sum_has_one_unit(other, sums):
+    cloud = [{"POP_CL": x, other: 1 - x} for x in np.linspace(0.001, 0.999, 200)]
+    structure = mflc.compile("ROUTE(IV); METABOLITE(BASIC)").model().structure
+    assert len(steady_combinations([Quantity(((n, 1),)) for n in cloud[0]], cloud, structure)) == sums
 
 
 def test_the_command_stores_resumes_and_does_not_depend_on_workers(tmp_path, monkeypatch):

@@ -290,6 +290,7 @@ def test_commands_keep_formulas_as_text(tmp_path):
         (mflc.bootstrap, {"stratify": "TIME"}, "TIME changes within ID 1"),
         (mflc.bootstrap, {"stratify": "ARMS"}, "did you mean ARM"),
         (mflc.bootstrap, {"stratify": "WT"}, "each stratum of WT has one subject"),
+        (mflc.bootstrap, {"samples": 0}, "1 or more"),
         (mflc.bootstrap, {"samples": 10**6}, "from 1 to"),
         (mflc.bootstrap, {"level": 95}, "between 0 and 1"),
         (mflc.bootstrap, {"route": "IV"}, "has its own data"),

@@ -62,7 +62,7 @@ def analyse(model: Model, run: Runner, level: float, particles: int, generations
             break
         best = better
     loose = [q for q in singles if walks.record(q)["status"] != "determined"]
-    combined = steady_combinations(loose, [point["values"] for point in walks.points()])
+    combined = steady_combinations(loose, [point["values"] for point in walks.points()], model.structure)
     if all(name in described for name in VMAX.members) and not any({*q.terms} == {*VMAX.terms} for q in combined):
         combined.append(VMAX)
     walks.add(combined)

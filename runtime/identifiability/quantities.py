@@ -1,19 +1,19 @@
 """Parameters and their combinations, and which combinations hold still while the data let their members move."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 
 import numpy as np
 
+from mflc.compiler.catalogue import unit_of
+from mflc.compiler.model import Structure
 from mflc.compiler.statistics import is_variance
 from mflc.runtime.fitting.coordinates import Values
 
 _MOST_MEMBERS, _MOST_LOOSE = 4, 16
 _STILL, _CALMER = math.log(10), 0.3  # a combination's range on the log scale, and its share of each member's range
-_UNITS = re.compile(r"POP_(?:(CL|CLMM|QP\d)|(VC|VP\d)|(MAT|MDT)|(KM))$|(I[IO]V_|SIGMA_)")  # a group for each
 _DIVISORS = ("POP_BIO", "POP_KM", "POP_EC_50", "POP_VC")  # in the order in which the field divides by them
 
 
@@ -52,7 +52,7 @@ class Quantity:
         return min(max(self.scale * math.sinh(position) if self.scale else math.exp(position), self.lower), self.upper)
 
 
-def steady_combinations(loose: Sequence[Quantity], cloud: Sequence[Values]) -> list[Quantity]:
+def steady_combinations(loose: Sequence[Quantity], cloud: Sequence[Values], structure: Structure) -> list[Quantity]:
     """The simplest independent ones. `cloud` has the values that fit as well as the best, the best first."""
     order = {name: k for k, name in enumerate(reversed(_DIVISORS), 1)}
     loose = sorted(loose[:_MOST_LOOSE], key=lambda q: (order.get(q.name, 0), not q.scale))
@@ -62,7 +62,7 @@ def steady_combinations(loose: Sequence[Quantity], cloud: Sequence[Values]) -> l
     # Last, as the ratio of two numbers with a steady sum is steady too once they are large.
     signed = (t for t in _products(logs) if not np.ptp(np.prod([np.sign(columns[n]) ** k for n, k in t], axis=0)))
     found: list[Quantity] = []
-    for is_sum, candidates in ((False, _products(positive)), (True, _sums(columns)), (False, signed)):
+    for is_sum, candidates in ((False, _products(positive)), (True, _sums(columns, structure)), (False, signed)):
         rows = [[dict(q.terms).get(name, 0) for name in columns] for q in found if q.is_sum == is_sum]
         for terms in candidates:
             row = [dict(terms).get(name, 0) for name in columns]
@@ -86,7 +86,7 @@ def _products(logs: Mapping[str, np.ndarray]) -> Iterator[tuple[tuple[str, int],
                 yield tuple(zip(names, exponents[ranges.argmin()], strict=True))
 
 
-def _sums(columns: Mapping[str, np.ndarray]) -> Iterator[tuple[tuple[str, int], ...]]:
+def _sums(columns: Mapping[str, np.ndarray], structure: Structure) -> Iterator[tuple[tuple[str, int], ...]]:
     """Each member must range over most of a positive sum, which tells that they have one unit where names do not."""
     for size in range(2, _MOST_MEMBERS):
         for names, signs in product(combinations(columns, size), product((1, -1), repeat=size - 1)):
@@ -96,6 +96,6 @@ def _sums(columns: Mapping[str, np.ndarray]) -> Iterator[tuple[tuple[str, int], 
                 steady = np.ptp(np.log(total)) < _STILL and (np.ptp(matrix / total, axis=1) > 0.9).all()
             else:
                 steady = (matrix < 0).any() and np.ptp(total) < _CALMER * least
-            units = {match.lastindex for name in names if (match := _UNITS.match(name))}
+            units = {unit_of(name[4:], structure) for name in names if name.startswith("POP_")} - {"other"}
             if steady and len(units) < 2 and len({*map(is_variance, names)}) == 1:
                 yield tuple(zip(names, (1, *signs), strict=True))
