@@ -35,6 +35,7 @@ class _Primitive(NamedTuple):
     values: SX
     arguments: SX
     rule: Callable[[SX, SX], SX]
+    second_rule: Callable[[SX, SX, SX], SX] | None
 
 
 class Builder:
@@ -62,10 +63,19 @@ class Builder:
     def jets(self, slot: str, size: int) -> SX:
         return ca.vertcat(ca.SX(0, 1), *(self.jet(slot, offset) for offset in range(size)))
 
-    def primitive(self, arguments: SX, values: SX, rule: Callable[[SX, SX], SX]) -> SX:
-        """A function that is differentiated by `rule(result, change of arguments)`, not through its algorithm."""
+    def primitive(
+        self,
+        arguments: SX,
+        values: SX,
+        rule: Callable[[SX, SX], SX],
+        second_rule: Callable[[SX, SX, SX], SX] | None = None,
+    ) -> SX:
+        """A function that is differentiated by `rule(result, change of arguments)`, not through its algorithm.
+
+        `second_rule(result, change, second change)` stands in for the derivative of that rule, where it is cheaper.
+        """
         symbols = ca.SX.sym("w", values.numel())
-        self._primitives.append(_Primitive(symbols, values, arguments, rule))
+        self._primitives.append(_Primitive(symbols, values, arguments, rule, second_rule))
         return symbols
 
     def constant(self, matrix: SX) -> SX:
@@ -117,12 +127,18 @@ class Builder:
         def change(expression: SX) -> SX:
             return ca.jtimes(expression, variables, changes) if variables.numel() else 0 * expression
 
-        for primitive in self._primitives:
-            changes = ca.vertcat(changes, primitive.rule(primitive.symbols, change(primitive.arguments)))
-            variables = ca.vertcat(variables, primitive.symbols)
+        meanings = []  # of the symbols that stand for expressions, in the order of their making
+        for symbols, results, arguments, rule, second_rule in self._primitives:
+            meanings.append((symbols, results))
+            slopes = rule(symbols, moved := change(arguments))
+            if second_rule:
+                meanings.append((stand_ins := ca.SX.sym("dw", symbols.numel()), slopes))
+                slopes = ca.vertcat(stand_ins, second_rule(symbols, moved, change(moved)))
+                symbols = ca.vertcat(symbols, stand_ins)
+            variables, changes = ca.vertcat(variables, symbols), ca.vertcat(changes, slopes)
         first = change(values)
         taylor: SX = ca.horzcat(values, first, change(first))
-        for primitive in reversed(self._primitives):
-            if ca.depends_on(taylor, primitive.symbols):
-                taylor = ca.substitute(taylor, primitive.symbols, primitive.values)
+        for symbols, meaning in reversed(meanings):
+            if ca.depends_on(taylor, symbols):
+                taylor = ca.substitute(taylor, symbols, meaning)
         return taylor

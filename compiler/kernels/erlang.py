@@ -15,32 +15,52 @@ def poisson(u: SX, size: int) -> list[SX]:
 
 def shifted(builder: Builder, amounts: SX, u: SX) -> SX:
     """The chain's amounts after the time t."""
-    size = amounts.numel()
-    shares = builder.primitive(u, ca.vertcat(*poisson(u, size)), lambda p, du: _inflow_less_outflow(p) * du)
+    shares = ca.vertcat(*poisson(u, amounts.numel()))
 
     def rule(result: SX, change: SX) -> SX:
-        return _convolved(shares, change[:size]) + _inflow_less_outflow(result) * change[size]
+        return _convolved(shares, change[:-1]) + _net_inflow(result) * change[-1]
 
-    return builder.primitive(ca.vertcat(amounts, u), _convolved(shares, amounts), rule)
+    def second_rule(result: SX, change: SX, second: SX) -> SX:
+        crossed = _net_inflow(_convolved(shares, change[:-1])) * (2 * change[-1])
+        return rule(result, second) + crossed + _net_inflow(_net_inflow(result)) * change[-1] ** 2
+
+    return builder.primitive(ca.vertcat(amounts, u), _convolved(shares, amounts), rule, second_rule)
 
 
-def delivered(builder: Builder, u: SX, v: SX, size: int) -> SX:
-    """T_1..T_size: of a unit amount m compartments before a mode of rate μ, what is in that mode; v = μ t.
+def delivered(builder: Builder, amounts: SX, u: SX, v: SX) -> SX:
+    """What the chain's amounts have brought to a mode of rate μ after it, and is still there; v = μ t.
+
+    The partial derivatives by u and v are the same in all directions, so they are summed over the chain first.
+    """
+    size, x = amounts.numel(), amounts[::-1]
+    t, w = ca.SX.sym("t", size + 2), ca.SX.sym("w")  # each derivative needs one more T; w is 1/u
+    order = ca.DM(range(1, size + 2)) * w
+    by_u, by_v = (ca.vertcat(part, 0) for part in (order * (t[:-1] - t[1:]), order * t[1:] - t[:-1]))
+    by_uu = ca.jtimes(by_u, ca.vertcat(t, w), ca.vertcat(by_u, -(w**2)))
+    table = ca.horzcat(t, by_u, by_v, by_uu, ca.jtimes(by_u, t, by_v), ca.jtimes(by_v, t, by_v))[:size, :].T
+    table = ca.substitute(table, ca.vertcat(t, w), ca.vertcat(_transfers(u, v, size + 2), 1 / u))
+    y, y_u, y_v, y_uu, y_uv, y_vv = ca.vertsplit(table @ x)
+
+    def rule(_: SX, change: SX) -> SX:
+        return table[0, :] @ change[:size] + y_u * change[size] + y_v * change[size + 1]
+
+    def second_rule(result: SX, change: SX, second: SX) -> SX:
+        (x_u, x_v), (du, dv) = ca.vertsplit(table[1:3, :] @ change[:size]), ca.vertsplit(change[size:])
+        return rule(result, second) + du * (2 * (x_u + y_uv * dv) + y_uu * du) + dv * (2 * x_v + y_vv * dv)
+
+    return builder.primitive(ca.vertcat(x, u, v), y, rule, second_rule)
+
+
+def _transfers(u: SX, v: SX, top: int) -> SX:
+    """T_1..T_top: of a unit amount m compartments before the mode, what is in that mode.
 
     T_m = u^m exp(-u) φ_m(u - v), where φ_m(z) = Σ z^j/(j + m)!. The recurrence T_m = p_m + T_(m+1) z/u is stable
     upwards while m ≤ |z| and downwards beyond, so that equal rates are no special case.
     """
-    top, z = size + 2, u - v  # each derivative needs one more
-    p = poisson(u, top + 1)
+    z, p = u - v, poisson(u, top + 1)
     upwards = list(accumulate(p[:top], lambda t, share: (t - share) * (u / z), initial=ca.exp(-v)))[1:]
     downwards = list(accumulate(range(top, 1, -1), lambda s, m: 1 + (z * (1 / m)) * s, initial=_series(z, top)))[::-1]
-    values = [ca.if_else(ca.fabs(z) < m + 1, p[m + 1] * downwards[m], upwards[m]) for m in range(top)]
-
-    def rule(t: SX, change: SX) -> SX:
-        order, relative = ca.DM(range(1, top)), change / u
-        return ca.vertcat(t[:-1] * (order * relative[0] - change[1]) + (order * t[1:]) * (relative[1] - relative[0]), 0)
-
-    return builder.primitive(ca.vertcat(u, v), ca.vertcat(*values), rule)[:size]
+    return ca.vertcat(*(ca.if_else(ca.fabs(z) < m + 1, p[m + 1] * downwards[m], upwards[m]) for m in range(top)))
 
 
 def _series(z: SX, m: int) -> SX:
@@ -60,5 +80,5 @@ def _convolved(shares: SX, amounts: SX) -> SX:
     return ca.vertcat(*(sum(shares[j - i] * amounts[i] for i in range(j + 1)) for j in range(size)))
 
 
-def _inflow_less_outflow(amounts: SX) -> SX:
+def _net_inflow(amounts: SX) -> SX:
     return ca.vertcat(0, amounts)[:-1] - amounts

@@ -98,18 +98,15 @@ class LinearSolver:
         fed, periodic = ca.SX(state), ca.SX(state)
         for places, rate, shares in self._chains:
             u = builder.constant(rate) * step + 1e-13  # the derivative rule divides by u
-            transfer = ca.horzcat(
-                *(erlang.delivered(builder, u, v, len(places))[::-1] for v in ca.vertsplit(exponents))
-            ).T
             excess = (state - infused)[places]
             fed[places] = infused[places] + erlang.shifted(builder, excess, u)
-            fed[chained:] += builder.constant(shares) * (transfer @ excess)
+            fed[chained:] += builder.constant(shares) * self._delivered(excess, u, exponents)
             if steady:
                 moved = erlang.poisson(u, len(places))
                 for j, place in enumerate(places):
                     arriving = sum(moved[j - i] * periodic[places[i]] for i in range(j))
                     periodic[place] = (state[place] + arriving) / -ca.expm1(-u)
-                periodic[chained:] += builder.constant(shares) * (transfer @ periodic[places])
+                periodic[chained:] += builder.constant(shares) * self._delivered(periodic[places], u, exponents)
         if chained:
             kernels["feed"] = builder.kernel({"state": fed})
         if steady:  # from b, the state one interval after an empty start, to x = Φ(interval) x + b
@@ -117,6 +114,9 @@ class LinearSolver:
             periodic[chained:] /= ca.if_else(exponents > 1e-12, -ca.expm1(-exponents), ca.SX.nan(exponents.numel()))
             kernels["steady"] = builder.kernel({"state": periodic})
         return kernels
+
+    def _delivered(self, amounts: SX, u: SX, exponents: SX) -> SX:
+        return ca.vertcat(*(erlang.delivered(self._builder, amounts, u, v) for v in ca.vertsplit(exponents)))
 
     def _unit_infusion(self, compartment: str) -> SX:
         """The chains' equilibrium under an infusion at unit rate, then what flows into each mode at it."""
