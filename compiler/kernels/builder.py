@@ -94,8 +94,11 @@ class Builder:
     def constants(self) -> SX:
         return ca.vertcat(ca.SX(0, 1), *(expression for _, expression in self._constants.values()))
 
-    def kernel(self, outputs: Mapping[str, SX], orders: Mapping[str, int] | None = None) -> SymbolicKernel:
-        """Outputs get two derivatives unless `orders` says fewer. Registers that stay as they are get no store."""
+    def kernel(
+        self, outputs: Mapping[str, SX], orders: Mapping[str | tuple[str, int], int] | None = None
+    ) -> SymbolicKernel:
+        """Outputs get two derivatives, unless `orders` has fewer for their slot or register. What stays gets no store."""
+        orders = orders or {}
         written = [
             (Port(slot, offset, 0), value)
             for slot, block in outputs.items()
@@ -106,7 +109,7 @@ class Builder:
         kept = {
             port._replace(order=order): taylor[i, order]
             for i, (port, _) in enumerate(written)
-            for order in range((orders or {}).get(port.slot, 2) + 1)
+            for order in range(orders.get(port.slot, orders.get(port[:2], 2)) + 1)
         }
         result = ca.vertcat(ca.SX(0, 1), *kept.values())
         used = {symbol.element_hash() for symbol in ca.symvar(result)}

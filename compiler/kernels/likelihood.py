@@ -11,6 +11,9 @@ from mflc.compiler.kernels.requests import LikelihoodRequest
 from mflc.compiler.kernels.translate import log_normal_cdf, translate
 from mflc.compiler.statistics import PREDICTION
 
+# The gradient of log|H| needs no second derivative of a weight.
+_WEIGHT_ORDERS: dict[str | tuple[str, int], int] = {(abi.MOVING, abi.WEIGHT + k): 1 for k in (0, 2)}
+
 
 def likelihood_kernels(request: LikelihoodRequest) -> dict[str, SymbolicKernel]:
     builder = Builder(request.columns)
@@ -63,7 +66,8 @@ def likelihood_kernels(request: LikelihoodRequest) -> dict[str, SymbolicKernel]:
                 "total": builder.jet("total") + ca.if_else(blank, column("blank"), term),
                 abi.MOVING: informations[kind],
                 **outputs,
-            }
+            },
+            _WEIGHT_ORDERS,
         )
         for kind, term in terms.items()
     }
@@ -80,7 +84,7 @@ def _discrete(builder: Builder, request: LikelihoodRequest, predicted: SX) -> Sy
         term, variance = ca.if_else(chance < 1, -2 * ca.log(chance), 0), mean * other
     inside = ca.logic_and(predicted > abi.LEAST_MEAN, request.discrete == "POISSON" or predicted < 1 - abi.LEAST_MEAN)
     information = ca.vertcat(predicted, ca.if_else(inside, 1 / variance, 0), *[0, 0] * (request.channels - 1))
-    return builder.kernel({"total": builder.jet("total") + term, abi.MOVING: information})
+    return builder.kernel({"total": builder.jet("total") + term, abi.MOVING: information}, _WEIGHT_ORDERS)
 
 
 def _at_least(value: SX, floor: SX) -> SX:
