@@ -82,24 +82,19 @@ def design(
     The design is the study's own, the dataset `design`, or the regimen of `dose` and the options after it.
     `optimise` names what a search for the best D-criterion may change: times, doses, subjects and samples.
     """
+    options = dict(locals())  # every argument, by name
     free = sorted({name.lower() for name in names_in(optimise)})
-    limits = {"window": window, "gap": gap, "allowed_times": allowed_times, "dose_range": dose_range}
-    limits |= {"allowed_doses": allowed_doses}
-    searching = {"fewest": fewest, "optimiser": optimiser, "population": population, "generations": generations}
-    searching |= {"seed": seed}
-    check_options(free, limits | searching | {"subjects": subjects, "limit": limit})
+    check_options(free, options)
     if dose is not None and (times is None or subjects is None):
         refuse_design("a regimen needs its dose, times and number of subjects")
     resources, origin = Resources.of(workers, scheduler, progress, out), origin_of(source, data, route)
-    regimen: dict[str, Any] = {"interval": interval, "doses": doses, "steady_state": steady_state}
-    regimen |= {"infusion": infusion, "per": per, "cmt": cmt, "times": times}
     drawn = None if dose is None else min(subjects or 1, SUBJECTS)  # for their covariates
-    new = new_study(origin, design, dose, regimen, drawn, covariates, seed)
+    new = new_study(origin, options, drawn)
     p, plan = _given(origin, new, dose, times, limit)
     plan, column = _sized(p, plan, subjects, dose_column, "doses" in free)
     setup, freedom = _setup(p, plan, integrator, level, draws, seed), None
     if free:
-        constraints = _constraints(free, limits, column, fewest)
+        constraints = _constraints(free, options, column)
         freedom = Freedom(p.binding, plan if limit is not None else criterion.with_floor(setup, plan), constraints)
     with locked_if_any(resources.out or (origin.folder if free else None)) as folder:
         if folder and not folder.manifest:
@@ -113,19 +108,20 @@ def design(
             result = assessed(plan)
             if freedom:
                 rule = result.setup.rule  # the level below it was just as good
-                quick = replace(setup, rule=replace(rule, level=level or rule.level - 1)) if rule else setup
-                best, search = _searched(result, quick, freedom, searching, pool, resources.progress)
+                quick = replace(setup, rule=replace(rule, level=int(level or rule.level - 1))) if rule else setup
+                best, search = _searched(result, quick, freedom, options, pool, resources.progress)
                 result = replace(assessed(best), given=result, search=search)
         warnings = in_order((*origin.warnings, *p.study.warnings, *p.binding.diagnostics))
         result = replace(result, warnings=(*warnings, *_doubts(result)))
         return replace(result, path=_store(result, folder)) if folder else result
 
 
-def _constraints(free: Sequence[str], limits: Mapping[str, Any], column: str | None, fewest: int | None) -> Constraints:
-    lists: dict[str, Any] = {k: [*map(float, x)] for k, x in limits.items() if x is not None and k != "gap"}
+def _constraints(free: Sequence[str], options: Mapping[str, Any], column: str | None) -> Constraints:
+    names = ("window", "allowed_times", "dose_range", "allowed_doses")
+    lists: dict[str, Any] = {name: [*map(float, options[name])] for name in names if options[name]}
     if not column and min(lists.get("dose_range") or lists.get("allowed_doses") or [1]) <= 0:
         refuse_design("doses must be above 0", "a group without doses in a --design is a placebo, and stays one")
-    return Constraints(free, gap=float(limits["gap"] or 0), dose_column=column, fewest=fewest or 1, **lists)
+    return Constraints(free, gap=float(options["gap"] or 0), dose_column=column, fewest=options["fewest"] or 1, **lists)
 
 
 def _searched(
@@ -180,10 +176,7 @@ def _setup(p: Population, plan: Plan, integrator: str | None, level: int | None,
     if not unknowns.names:
         refuse_design("the model has no parameter to estimate")
     if not unknowns.linearised:
-        check_options((), {"level": level, "draws": draws})
         integrator = integrator.lower() if integrator else INTEGRATORS[len(p.factor) > 6]
-        if integrator not in INTEGRATORS:
-            refuse_design(f"the integrator must be {' or '.join(INTEGRATORS)}")
         if any(error.autocorrelated for error in p.model.errors.values()):
             refuse("unsupported", "a design cannot have autocorrelated errors beside a count or a binary outcome", None)
         share = max(64, (draws or DRAWS) >> (len(plan.study.ids).bit_length() - 1))

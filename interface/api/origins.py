@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -48,18 +48,12 @@ def origin_of(source: Spec | Fit | Run, data: Data | None, route: str | None) ->
     return Origin(fit.model, fit.study, tuple(doubts), source.folder)
 
 
-def new_study(
-    origin: Origin,
-    design: Data | None,
-    dose: float | None,
-    options: Mapping[str, Any],
-    subjects: int | None,
-    covariates: Mapping[str, float | str] | None,
-    seed: int,
-) -> Study | None:
-    """Of the dataset `design`, or of the regimen of `dose` and its `options`. None for the origin's own study."""
-    if dose is None:
-        if subjects or covariates or any(x is not None and x is not False for x in options.values()):
+def new_study(origin: Origin, options: Mapping[str, Any], subjects: int | None) -> Study | None:
+    """Of the dataset `design` or the regimen among the options of `simulate` or `design`. None for the origin's own."""
+    design, covariates = options["design"], options["covariates"] or {}
+    stated = {field.name: options[field.name] for field in fields(regimen.Regimen)}
+    if stated["dose"] is None:
+        if subjects or covariates or any(x is not None and x is not False for x in stated.values()):
             hint = "without one, leave out the regimen's other options"
             refuse("regimen", "a new regimen needs its dose", None, hint)
         if design is None and origin.study is None:
@@ -67,6 +61,7 @@ def new_study(
         return None if design is None else regimen.read_design(design, origin.model.data)
     if design is not None:
         refuse("regimen", "give a regimen by its dose or as a design, not both", None)
-    doses = options["doses"] or regimen.usual_doses(options["interval"], options["steady_state"], options["times"])
-    given = regimen.Regimen(dose, **{**options, "doses": doses})
-    return regimen.study_of(given, origin.model, origin.study, subjects or SUBJECTS, covariates or {}, seed)
+    if not stated["doses"]:
+        stated["doses"] = regimen.usual_doses(stated["interval"], stated["steady_state"], stated["times"])
+    given = regimen.Regimen(**stated)
+    return regimen.study_of(given, origin.model, origin.study, subjects or SUBJECTS, covariates, options["seed"])

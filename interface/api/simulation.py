@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from mflc.api.origins import new_study, origin_of
 from mflc.grammar.arguments import refuse
@@ -43,10 +42,9 @@ def simulate(
 
     They follow the study's own design, the dataset `design`, or the regimen of `dose` and the options after it.
     """
+    options = dict(locals())  # every argument, by name
     origin = origin_of(source, data, route)
-    regimen: dict[str, Any] = {"interval": interval, "doses": doses, "steady_state": steady_state}
-    regimen |= {"infusion": infusion, "per": per, "cmt": cmt, "times": times}
-    new = new_study(origin, design, dose, regimen, subjects, covariates, seed)
+    new = new_study(origin, options, subjects)
     model, study = origin.model, origin.study
     population = simulation.population(model, study, new)
     if replicates * len(population.samples) > _MAX_ROWS:

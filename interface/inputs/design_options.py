@@ -43,3 +43,5 @@ def check_options(free: Sequence[str], options: Mapping[str, Any]) -> None:
             refuse_design(f"{name} must be a whole number from {low} to {high:,}")
     if given.get("optimiser", "PSO").upper() not in OPTIMISERS:
         refuse_design(f"the optimiser must be one of {', '.join(OPTIMISERS)}")
+    if given.get("integrator", INTEGRATORS[0]).lower() not in INTEGRATORS:
+        refuse_design(f"the integrator must be {' or '.join(INTEGRATORS)}")
