@@ -2,27 +2,25 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations, product
+from itertools import product
+from typing import TYPE_CHECKING
 
-from mflc.compiler.effects import members_of
-from mflc.compiler.features import Feature, settle
+from mflc.compiler.effects import Pair, covarying, pairs_in, resolved
+from mflc.compiler.features import Feature
 from mflc.compiler.model import CovariateEffect, ErrorModel, Eta, Model, RandomEffects, Structure
 from mflc.compiler.outputs import of_output
-from mflc.compiler.space import Space
 from mflc.compiler.statistics import ERROR_SCALE, TIME_AFTER_DOSE, cut_of, individual_parameters
 from mflc.grammar.statements import DISCRETE, ERROR_EXTRAS
 
-Pair = tuple[str, str]
+if TYPE_CHECKING:
+    from mflc.compiler.space import Space
+
 Forms = Mapping[str, str]  # of the eta on each parameter
 EtaOptions = Mapping[str, Sequence[str | None]]
 
 
 def forms_at(model: Model, level: str) -> dict[str, str]:
     return {eta.parameter: eta.form for eta in model.levels[level].etas}
-
-
-def pairs_in(groups: Iterable[Iterable[str]]) -> set[Pair]:
-    return {pair for group in groups for pair in combinations(sorted(group), 2)}
 
 
 def partitions(names: Sequence[str]) -> Iterator[list[list[str]]]:
@@ -41,7 +39,7 @@ def _error_forms(model: Model) -> tuple[str, ...]:
 class Choices:
     """Every model that it returns obeys the forced statements. `space.excludes` says whether one may be fitted."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: "Space") -> None:
         self.space = space
         self._bases: dict[Structure, Model] = {}
         self._present: dict[tuple[Structure, tuple[str, ...]], tuple[str, ...]] = {}
@@ -61,12 +59,7 @@ class Choices:
         """The atoms of IIV, IOV or COVARIATE, with the model's parameters in place of symbols."""
         varying = frozenset(forms_at(model, "IIV") if varying is None else varying)
         if (key := (category, model.structure, _error_forms(model), varying)) not in self._stated:
-            self._stated[key] = settle(
-                replace(f, arguments=(name, *f.arguments[1:]))
-                for f in self.space.features
-                if f.category == category
-                for name in members_of(f.arguments[0], model, self.present(model), varying)
-            )
+            self._stated[key] = resolved(self.space.features, category, model, self.present(model), varying)
         return self._stated[key]
 
     def eta_options(self, level: str, model: Model) -> dict[str, list[str | None]]:
@@ -82,11 +75,8 @@ class Choices:
         """The covariances that the text forces, or leaves open, among the model's etas. No symbol includes RUV."""
         etas, present = self._etas(level, model), self.present(model)
         varying = {*forms_at(model, "IIV"), *forms_at(model, level)}
-        return pairs_in(
-            {p for name in f.arguments[1:] for p in members_of(name, model, present, varying) if p in etas}
-            for f in self.space.features
-            if f.category == "COVARIANCE" and f.arguments[0] == level and f.optional == optional
-        )
+        stated = (f for f in self.space.features if f.optional == optional)
+        return pairs_in(etas & group for group in covarying(stated, level, model, present, varying))
 
     def with_etas(self, model: Model, level: str, forms: Forms, covariances: Iterable[Pair] | None = None) -> Model:
         """The covariances that survive stay, unless others are given."""

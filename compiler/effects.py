@@ -1,7 +1,7 @@
 """The random effects and covariate effects of one candidate, from its features alone."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations
@@ -11,6 +11,8 @@ from mflc.compiler.features import Feature, settle
 from mflc.compiler.model import CovariateEffect, Eta, Model, RandomEffects
 from mflc.compiler.outputs import response_outputs
 from mflc.compiler.statistics import ERROR_SCALE, declared_in, individual_parameters
+
+Pair = tuple[str, str]
 
 _GROUPS = {
     "@PK": r".*",
@@ -42,22 +44,12 @@ def with_effects(
         start = {name: form for name, form in start.items() if name not in old}
         start |= {eta.parameter: eta.form for eta in origin.iiv.etas if eta.parameter in (*present, ERROR_SCALE)}
 
-    def members(name: str, varying: Collection[str]) -> list[str]:
-        return members_of(name, model, present, varying)
-
     def forced(category: str, varying: Collection[str]) -> Iterator[tuple[str, ...]]:
-        stated = [f for f in features if f.category == category]
-        resolved = [
-            replace(f, arguments=(p, *f.arguments[1:])) for f in stated for p in members(f.arguments[0], varying)
-        ]
-        return (f.arguments for f in settle(resolved) if not f.optional)
+        return (f.arguments for f in resolved(features, category, model, present, varying) if not f.optional)
 
-    def pairs(level: str, etas: Collection[str], varying: Collection[str]) -> set[tuple[str, str]]:
-        stated = (f.arguments for f in features if f.category == "COVARIANCE" and not f.optional)
-        blocks = (
-            [p for name in names for p in members(name, varying) if p in etas] for at, *names in stated if at == level
-        )
-        return {pair for block in blocks for pair in combinations(sorted(block), 2)}
+    def pairs(level: str, etas: Collection[str], varying: Collection[str]) -> set[Pair]:
+        stated = (f for f in features if not f.optional)
+        return pairs_in(set(etas) & group for group in covarying(stated, level, model, present, varying))
 
     forms = {a[0]: a[1] for a in forced("IIV", start)} if own_iiv else dict(start)
     forms = _added_etas(model, present, forms, strategy) | forms
@@ -66,10 +58,9 @@ def with_effects(
     if origin and not own_iiv:
         covariances.update(pair for pair in origin.iiv.covariances if start.keys() >= set(pair))
     elif not own_iiv:
-        covariances.update(combinations(sorted(start.keys() & {"CL", "CLMM", "VC"}), 2))
+        covariances |= pairs_in([start.keys() & {"CL", "CLMM", "VC"}])
     if strategy == "FULLBLOCK":
-        joined = (forms.keys() - {ERROR_SCALE}).union(*covariances)
-        covariances.update(combinations(sorted(joined), 2))
+        covariances |= pairs_in([(forms.keys() - {ERROR_SCALE}).union(*covariances)])
     etas = tuple(Eta(name, form, transforms.get(name, "NONE")) for name, form in sorted(forms.items()))
     kappas = {eta.parameter: eta.form for eta in given.iov.etas if eta.parameter in present}
     kappas |= {a[0]: a[1] for a in forced("IOV", forms)}
@@ -94,6 +85,31 @@ def _added_etas(model: Model, present: Sequence[str], varying: Collection[str], 
     fed = (p.formula for p in declared_in(model).parameters if p.name in (*varying, *adjustable))
     feeding = {name for formula in fed if formula for name in formula.names()}
     return {name: "LOG" if name in FRACTIONS else "EXP" for name in adjustable if name not in feeding}
+
+
+def resolved(
+    features: Iterable[Feature], category: str, model: Model, present: Sequence[str], varying: Collection[str]
+) -> tuple[Feature, ...]:
+    """The atoms of IIV, IOV or COVARIATE, with the model's parameters in place of symbols."""
+    return settle(
+        replace(f, arguments=(name, *f.arguments[1:]))
+        for f in features
+        if f.category == category
+        for name in members_of(f.arguments[0], model, present, varying)
+    )
+
+
+def covarying(
+    features: Iterable[Feature], level: str, model: Model, present: Sequence[str], varying: Collection[str]
+) -> Iterator[set[str]]:
+    """The parameters that each COVARIANCE of this level stands for."""
+    for f in features:
+        if f.category == "COVARIANCE" and f.arguments[0] == level:
+            yield {p for name in f.arguments[1:] for p in members_of(name, model, present, varying)}
+
+
+def pairs_in(groups: Iterable[Iterable[str]]) -> set[Pair]:
+    return {pair for group in groups for pair in combinations(sorted(group), 2)}
 
 
 def members_of(name: str, model: Model, present: Sequence[str], varying: Collection[str]) -> list[str]:

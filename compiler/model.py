@@ -7,7 +7,7 @@ from typing import Literal
 
 from mflc.grammar.diagnostic import Span
 from mflc.grammar.formula import Formula
-from mflc.grammar.statements import DISCRETE, ERROR_EXTRAS
+from mflc.grammar.statements import DISCRETE, DOSE_FORMULAS, ERROR_EXTRAS
 
 Route = Literal["ORAL", "IV", "IVORAL", "NONE"]  # NONE: the model has no drug
 
@@ -152,6 +152,10 @@ class Input:
     rate: Formula | None = None
     density: Formula | None = None  # the dose arrives at this rate per unit amount, a formula in TAD
     cumulative: Formula | None = None  # or this fraction of it has arrived by TAD
+
+    def formulas(self) -> dict[str, Formula]:
+        """The options that it has."""
+        return {name: x for name in map(str.lower, DOSE_FORMULAS) if (x := getattr(self, name))}
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mflc.compiler.candidates import (
     MAX_COMBINATIONS,
@@ -20,6 +19,7 @@ from mflc.compiler.candidates import (
     start_structure,
     structure_of,
 )
+from mflc.compiler.choices import Choices
 from mflc.compiler.counting import Count, count_steps
 from mflc.compiler.effects import with_effects
 from mflc.compiler.errors import error_features, inherited
@@ -31,20 +31,13 @@ from mflc.compiler.extensions import (
     extension_options,
 )
 from mflc.compiler.features import Exclusion, Feature
-from mflc.compiler.forms import (
-    form_objection,
-    settings_with_forms,
-    with_forms,
-)
+from mflc.compiler.forms import form_objection, settings_with_forms, with_forms
 from mflc.compiler.model import Form, Model, Route, Structure
 from mflc.compiler.options import Options
 from mflc.compiler.statistics import declared_in, has_parameter, statistics_of, variance_names
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic
 from mflc.grammar.statements import ERROR_EXTRAS, FAMILIES, STEPS, STRUCTURAL, Clause
-
-if TYPE_CHECKING:
-    from mflc.compiler.choices import Choices
 
 
 @dataclass(frozen=True)
@@ -143,9 +136,7 @@ class Space:
         return next(filter(None, (self.allowed(other, moves - 1) for other in others)), None)
 
     @cached_property
-    def _unrestricted(self) -> "Choices":
-        from mflc.compiler.choices import Choices
-
+    def _unrestricted(self) -> Choices:
         return Choices(replace(self, exclusions=()))
 
     def starting_from(self, origin: Model) -> "Space":

@@ -11,7 +11,7 @@ from mflc.compiler.catalogue.errors import F
 from mflc.compiler.covariates import CATEGORICAL, Coefficient, Covariate, Level, allometric_exponent, factor_of, stem_of
 from mflc.compiler.model import CovariateEffect, Definitions, ErrorModel, Eta, Model, RandomEffects, Theta
 from mflc.compiler.outputs import OUTPUT, by_output, of_output, without_output
-from mflc.compiler.system import builtin_parameters, system_of
+from mflc.compiler.system import System, builtin_parameters, system_of
 from mflc.grammar.formula import Formula, Name, Number, apply
 
 PREDICTION = "F"
@@ -36,6 +36,12 @@ class Statistics:
         """Of any sample. With several outputs, it chooses among them by the column DVID."""
         return by_output(self.variances)
 
+    def supplied(self, model: Model, system: System) -> set[str]:
+        """The names in these formulas and the system's that only data can give values."""
+        names = {*system.names(), *(set(self.variance.names()) - {PREDICTION})}
+        names.update(*(formula.names() for formula in self.parameters.values()))
+        return names - {*self.parameters, *self.thetas, *eta_names(model)}
+
     def inline(self, formula: Formula) -> Formula:
         """The formula with no individual parameter left in it."""
         while used := {name: self.parameters[name] for name in formula.names() if name in self.parameters}:
@@ -45,6 +51,10 @@ class Statistics:
 
 def eta_name(level: str, parameter: str) -> str:
     return ("ETA_" if level == "IIV" else "KAPPA_") + parameter
+
+
+def eta_names(model: Model) -> tuple[str, ...]:
+    return tuple(eta_name(level, e.parameter) for level, effects in random_effects(model).items() for e in effects.etas)
 
 
 def error_scales(model: Model) -> dict[str, ErrorModel]:
@@ -76,8 +86,7 @@ def declared_in(model: Model) -> Definitions:
 
 def random_class(model: Model, names: Iterable[str]) -> frozenset[str]:
     """Those of the population parameters that are variances or belong to a parameter with an eta."""
-    statistics, levels = bare_statistics(model), random_effects(model)
-    etas = {eta_name(level, e.parameter) for level, effects in levels.items() for e in effects.etas}
+    statistics, levels, etas = bare_statistics(model), random_effects(model), set(eta_names(model))
     formulas = {name: statistics.inline(formula).names() for name, formula in statistics.parameters.items()}
     for dvid, variance in statistics.variances.items():
         if any(e.parameter == of_output(ERROR_SCALE, dvid) for effects in levels.values() for e in effects.etas):
@@ -128,13 +137,11 @@ def variance_names(model: Model) -> tuple[str, ...]:
 def columns_used(model: Model) -> tuple[str, ...]:
     """The columns that the dataset must have. TAD is derived from the doses, and DVID is 1, where it has none."""
     statistics = bare_statistics(model)
-    names = {*system_of(model).names(), *(set(statistics.variance.names()) - {PREDICTION})}
-    names.update(*(formula.names() for formula in statistics.parameters.values()))
+    names = statistics.supplied(model, system_of(model))
     names.update(effect.covariate for effect in covariate_effects(model))
     names.update([OCCASION] * bool(model.iov.etas))
-    etas = {eta_name(level, e.parameter) for level, effects in random_effects(model).items() for e in effects.etas}
     derived = {TIME_AFTER_DOSE, *[OUTPUT] * bool(model.other_errors)}
-    return tuple(sorted(names - etas - statistics.parameters.keys() - statistics.thetas.keys() - derived))
+    return tuple(sorted(names - statistics.parameters.keys() - statistics.thetas.keys() - derived))
 
 
 def covariate_effects(model: Model) -> tuple[CovariateEffect, ...]:

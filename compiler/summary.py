@@ -1,7 +1,7 @@
 """A model in a line, and what tells two models apart, for tables and decisions."""
 
 from mflc.compiler.candidates import describe
-from mflc.compiler.choices import pairs_in
+from mflc.compiler.effects import pairs_in
 from mflc.compiler.model import Model, RandomEffects
 from mflc.compiler.space import effects_of
 from mflc.compiler.statistics import cut_of

@@ -58,8 +58,7 @@ class System:
 
 def _formulas(compartments: Iterable[Compartment], flows: Iterable[Flow], inputs: Iterable[Input]) -> Iterator[Formula]:
     yield from (flow.rate for flow in flows)
-    for i in inputs:
-        yield from filter(None, (i.bioavailability, i.lag, i.duration, i.rate, i.density, i.cumulative))
+    yield from (formula for entry in inputs for formula in entry.formulas().values())
     yield from (c.initial for c in compartments if c.initial)
 
 

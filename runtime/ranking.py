@@ -1,17 +1,13 @@
 """How fits are compared: criteria, the likelihood ratio test, and the order that they give."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import inf, isfinite, log
 from typing import NamedTuple
 
-from mflc.compiler.effects import members_of
-from mflc.compiler.features import Feature, settle
+from mflc.compiler.effects import covarying, pairs_in, resolved
+from mflc.compiler.features import Feature
 from mflc.compiler.model import Model
-from mflc.compiler.statistics import (
-    individual_parameters,
-    random_effects,
-)
+from mflc.compiler.statistics import individual_parameters, random_effects
 from mflc.grammar.arguments import refuse
 from mflc.runtime.fitting.result import Estimate, estimated
 from mflc.runtime.soundness import is_sound
@@ -124,24 +120,16 @@ def _random_effect_counts(
 ) -> tuple[tuple[int, int], tuple[int, int]]:
     """How many optional etas the model has and the space offers, and the same of covariances."""
     present, effects = individual_parameters(model), random_effects(model)[level]
-
-    def atoms(category: str, varying: set[str]) -> tuple[Feature, ...]:
-        return settle(
-            replace(f, arguments=(name, *f.arguments[1:]))
-            for f in features
-            if f.category == category
-            for name in members_of(f.arguments[0], model, present, varying)
-        )
-
     varying = {eta.parameter for eta in model.iiv.etas}
-    etas = atoms(level, varying)
+    etas = resolved(features, level, model, present, varying)
     optional = {f.arguments for f in etas if f.optional}
     possible = {f.arguments[0] for f in etas} | {eta.parameter for eta in effects.etas}
-    pairs: dict[bool, set[tuple[str, str]]] = {True: set(), False: set()}
-    for f in (f for f in features if f.category == "COVARIANCE" and f.arguments[0] == level):
-        names = possible & {p for name in f.arguments[1:] for p in members_of(name, model, present, varying | possible)}
-        pairs[f.optional].update((a, b) for a in names for b in names if a < b)
-    open_pairs = pairs[True] - pairs[False]
+
+    def pairs(optional: bool) -> set[tuple[str, str]]:
+        stated = (f for f in features if f.optional == optional)
+        return pairs_in(possible & group for group in covarying(stated, level, model, present, varying | possible))
+
+    open_pairs = pairs(optional=True) - pairs(optional=False)
     return (
         (sum((eta.parameter, eta.form) in optional for eta in effects.etas), len(optional)),
         (len(open_pairs.intersection(effects.covariances)), len(open_pairs)),

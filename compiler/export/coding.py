@@ -79,10 +79,7 @@ class Coder:
 
     def dose_options(self) -> Iterator[tuple[str, str, Formula]]:
         """Each compartment with an option of its input."""
-        for entry in self.program.system.inputs:
-            for option in ("bioavailability", "lag", "duration", "rate"):
-                if formula := getattr(entry, option):
-                    yield entry.compartment, option, formula
+        return ((i.compartment, *item) for i in self.program.system.inputs for item in i.formulas().items())
 
     def mean(self) -> Formula:
         """What DV is compared with, given the variable `ipred`. Under LTBS, F has mflc's floor from here on."""

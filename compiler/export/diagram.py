@@ -2,18 +2,14 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
 from html import escape
 from itertools import groupby, pairwise
-
-import sympy as sp
 
 from mflc.compiler.export.layout import Node, arrange
 from mflc.compiler.export.outline import Outline
 from mflc.compiler.export.textbook import textbook_of
 from mflc.compiler.export.typesetting import plain
 from mflc.compiler.graph import Graph
-from mflc.compiler.model import Input
 from mflc.compiler.system import System
 
 _CHARACTER, _LINE, _MARGIN = 7.3, 15, 16  # of 12 px monospace
@@ -41,7 +37,7 @@ def diagram(outline: Outline) -> str:
     for k, entry in enumerate(system.inputs, 1):
         title = [f"dose u{k}" + f" (CMT {entry.cmt})" * (entry.cmt is not None)]
         doses[dose := _sized(title, 3)] = title
-        options = (f"{f.name} {x}" for f in fields(Input)[2:] if (x := getattr(entry, f.name)))
+        options = (f"{option} {formula}" for option, formula in entry.formulas().items())
         connect(dose, "\n".join(options), boxes[entry.compartment])
     for source, text, target in links:
         connect(boxes[source] if source else Node(), text, boxes[target] if target else Node())
@@ -79,13 +75,11 @@ def diagram(outline: Outline) -> str:
 
 def _links(graph: Graph) -> Iterator[Link]:
     """A first-order flow is labelled with its rate constant, and any other with its rate."""
-    amounts = set(map(sp.Symbol, graph.compartments))
-    for (source, target), rate in graph.flows.items():
-        constant = sp.factor_terms(rate) / sp.Symbol(source) if source else None
+    for source, target in graph.flows:
+        constant = graph.rate_constant(source, target)
         written = " + ".join(str(f.rate) for f in graph.system.flows if (f.source, f.target) == (source, target))
-        linear = constant is not None and not constant.free_symbols & amounts
         if source != target:
-            yield source, plain(constant) if linear else f"rate {written}", target
+            yield source, f"rate {written}" if constant is None else plain(constant), target
 
 
 def _shortened(system: System, links: list[Link]) -> tuple[list[Link], dict[str, str]]:

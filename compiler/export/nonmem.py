@@ -66,22 +66,7 @@ class Nonmem(Coder):
             self.references |= {name: f"{kind}({k})" for k, name in enumerate(names, 1)}
         self.references |= {CLOCK: "T"} | {f"eps{k}": f"EPS({k})" for k in (1, 2)}
         routine, constants = self._routine()
-        labels = [*program.events, *map(self.name, program.columns)]
-        sizes = {"PD": (len(labels) + 5, 50), "PC": (len(numbers) + 1, 30), "LVR": (len(program.etas) + 2, 30)}
-        if large := [f"{size}={needed}" for size, (needed, usual) in sizes.items() if needed > usual]:
-            self.lines.append(f"$SIZES {' '.join(large)}")
-        self.lines += [
-            f"$PROBLEM {self._title()}",
-            _wrapped(f"$INPUT {' '.join(labels)}"),
-            f"$DATA {DATA} IGNORE=@",
-            f"$SUBROUTINES {routine}",
-        ]
-        if routine in (_GENERAL, _DIFFERENTIAL):
-            dosed = program.system.inputs[0].compartment
-            self.lines.append("$MODEL")
-            for name in numbers:
-                roles = " DEFDOSE" * (name == dosed) + " DEFOBS" * (name == "CENTRAL")
-                self.lines.append(f"  COMPARTMENT=({self.name(name)}{roles})")
+        self._heading(routine)
 
         self.block("$PK")
         if not program.etas:  # without an eta, NM-TRAN would take all records for one subject's
@@ -118,8 +103,25 @@ class Nonmem(Coder):
         )
         return "\n".join(self.lines) + "\n"
 
-    def _title(self) -> str:
-        return describe(self.program.model.structure).encode("ascii", "replace").decode()[:60] + " (from mflc)"
+    def _heading(self, routine: str) -> None:
+        program = self.program
+        title = describe(program.model.structure).encode("ascii", "replace").decode()[:60]
+        labels = [*program.events, *map(self.name, program.columns)]
+        sizes = {"PD": (len(labels) + 5, 50), "PC": (len(program.states) + 1, 30), "LVR": (len(program.etas) + 2, 30)}
+        if large := [f"{size}={needed}" for size, (needed, usual) in sizes.items() if needed > usual]:
+            self.lines.append(f"$SIZES {' '.join(large)}")
+        self.lines += [
+            f"$PROBLEM {title} (from mflc)",
+            _wrapped(f"$INPUT {' '.join(labels)}"),
+            f"$DATA {DATA} IGNORE=@",
+            f"$SUBROUTINES {routine}",
+        ]
+        if routine in (_GENERAL, _DIFFERENTIAL):
+            dosed = program.system.inputs[0].compartment
+            self.lines.append("$MODEL")
+            for name in program.states:
+                roles = " DEFDOSE" * (name == dosed) + " DEFOBS" * (name == "CENTRAL")
+                self.lines.append(f"  COMPARTMENT=({self.name(name)}{roles})")
 
     def _routine(self) -> tuple[str, dict[str, Formula]]:
         """The subroutines, and the parameters that they read."""

@@ -3,18 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from mflc.compiler.covariates import CATEGORICAL, Covariate, level_label
+from mflc.compiler.covariates import CATEGORICAL, Covariate, level_label, stem_of
 from mflc.compiler.export.rewriting import compares_text, rewrite, rewrite_statistics, without_ones
 from mflc.compiler.model import Model
-from mflc.compiler.statistics import (
-    PREDICTION,
-    Statistics,
-    covariate_effects,
-    error_cuts,
-    eta_name,
-    random_effects,
-    statistics_of,
-)
+from mflc.compiler.statistics import Statistics, covariate_effects, error_cuts, eta_names, statistics_of
 from mflc.compiler.system import System, system_of
 from mflc.grammar.formula import Formula, Name, Number
 
@@ -32,16 +24,12 @@ class Outline:
 
     @property
     def etas(self) -> tuple[str, ...]:
-        levels = random_effects(self.model).items()
-        return tuple(eta_name(level, eta.parameter) for level, effects in levels for eta in effects.etas)
+        return eta_names(self.model)
 
     @property
     def covariates(self) -> tuple[str, ...]:
         """All that the data supply: columns, unknown centres, and comparisons of a column with text."""
-        statistics = self.statistics
-        names = {*self.system.names(), *(set(statistics.variance.names()) - {PREDICTION})}
-        names.update(*(formula.names() for formula in statistics.parameters.values()))
-        return tuple(sorted(names - {*statistics.parameters, *statistics.thetas, *self.etas}))
+        return tuple(sorted(self.statistics.supplied(self.model, self.system)))
 
 
 def outline_of(model: Model) -> Outline:
@@ -63,7 +51,7 @@ def outline_of(model: Model) -> Outline:
 
 def _named_levels(model: Model, column: str) -> tuple[str, ...]:
     """The levels that INIT and FIX name, or one that stands for any."""
-    stems = [f"POP_{e.parameter}{column}_" for e in covariate_effects(model) if e.covariate == column]
+    stems = [f"{stem_of(e)}_" for e in covariate_effects(model) if e.covariate == column]
     labels = {s.name.removeprefix(stem) for s in model.settings for stem in stems if s.name.startswith(stem)}
     reference = dict(model.references).get(column, "")
     return tuple(sorted(labels - {level_label(reference)})) or (ANY_LEVEL,)

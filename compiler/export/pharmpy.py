@@ -40,8 +40,6 @@ Files = tuple[dict[str, str], list[Diagnostic]]
 def space_files(space: Space) -> Files:
     if space.exclusions:
         cannot(_TARGET, "EXCLUDE", "remove it, or export one candidate")
-    if space.transforms:
-        cannot(_TARGET, "TRANSFORM")
     keywords = [clause.keyword for clause in space.clauses]
     _refuse_definitions(space.shared, keywords)
     others = [f for f in space.features if _kind(f) not in STRUCTURAL]
@@ -50,8 +48,6 @@ def space_files(space: Space) -> Files:
 
 def model_files(model: Model) -> Files:
     keywords = re.findall(r"^\w+", write(model), re.MULTILINE)
-    if "TRANSFORM" in keywords:
-        cannot(_TARGET, "TRANSFORM")
     _refuse_definitions(model, keywords)
     features = [*_structural([model.structure]), *extension_features(model.structure.extension), *effects_of(model)]
     if model.allometry:
@@ -60,6 +56,8 @@ def model_files(model: Model) -> Files:
 
 
 def _refuse_definitions(model: Model, keywords: Sequence[str]) -> None:
+    if "TRANSFORM" in keywords:
+        cannot(_TARGET, "TRANSFORM")
     if own := [keyword for keyword in _OWN if keyword in keywords and model.definitions != Definitions()]:
         cannot(_TARGET, ", ".join(own), "export to NONMEM, whose control streams Pharmpy reads")
 

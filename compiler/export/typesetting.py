@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import sympy as sp
 from sympy.printing.str import StrPrinter
@@ -113,9 +113,8 @@ def _input(number: int, entry: Input) -> Iterator[Line]:
     symbol = f"u{number}"
     doses = "doses" + f" with CMT {entry.cmt}" * (entry.cmt is not None) + f" into {entry.compartment}"
     yield f"{symbol} = {doses}", f"{_name(symbol)} = {_upright(doses)}"
-    for option in fields(Input)[2:]:
-        if formula := getattr(entry, option.name):
-            yield _equation(f"{option.name}({symbol})", f"{_upright(option.name)}({_name(symbol)})", formula)
+    for option, formula in entry.formulas().items():
+        yield _equation(f"{option}({symbol})", f"{_upright(option)}({_name(symbol)})", formula)
 
 
 def _sensitivities(written: Equations, book: Textbook, parameters: Iterable[str]) -> Iterator[Line]:

@@ -12,10 +12,7 @@ from mflc.compiler.reading.idle import idle_statements
 from mflc.compiler.reading.names import COMPARTMENTS, CUSTOMARY, check_flow, check_names, free_names
 from mflc.compiler.reading.sample import Sample
 from mflc.compiler.space import Space
-from mflc.compiler.statistics import (
-    ERROR_SCALE,
-    TIME_AFTER_DOSE,
-)
+from mflc.compiler.statistics import ERROR_SCALE, TIME_AFTER_DOSE
 from mflc.compiler.system import system_of
 from mflc.grammar.diagnostic import Diagnostic, MflError, Span, suggest
 from mflc.grammar.formula import Name

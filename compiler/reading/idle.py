@@ -6,10 +6,7 @@ from mflc.compiler.outputs import of_output
 from mflc.compiler.reading.names import CUSTOMARY
 from mflc.compiler.reading.sample import Sample
 from mflc.compiler.space import Space
-from mflc.compiler.statistics import (
-    ERROR_SCALE,
-    TIME_AFTER_DOSE,
-)
+from mflc.compiler.statistics import ERROR_SCALE, TIME_AFTER_DOSE
 from mflc.grammar.diagnostic import Diagnostic, Span, suggest
 from mflc.grammar.statements import STEPS, Clause
 

@@ -10,13 +10,7 @@ from mflc.compiler.catalogue import FAMILY_PARAMETERS, PK_PARAMETERS
 from mflc.compiler.model import Model, Route, Structure
 from mflc.compiler.reading.blocks import definition_of
 from mflc.compiler.space import Space
-from mflc.compiler.statistics import (
-    ERROR_SCALE,
-    columns_used,
-    individual_parameters,
-    statistics_of,
-    variance_names,
-)
+from mflc.compiler.statistics import ERROR_SCALE, columns_used, individual_parameters, statistics_of, variance_names
 from mflc.compiler.system import ORAL_CMT, builtin_parameters
 from mflc.grammar.diagnostic import MflError
 from mflc.grammar.statements import Clause

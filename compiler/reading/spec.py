@@ -5,11 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mflc.compiler.catalogue import OPTIONS
-from mflc.compiler.extensions import (
-    check_extension,
-    extension_of,
-    extension_options,
-)
+from mflc.compiler.extensions import check_extension, extension_of, extension_options
 from mflc.compiler.features import Feature, FeatureReader
 from mflc.compiler.model import Definitions, Extension, Form, Model, Route, Structure
 from mflc.compiler.options import ORDERS

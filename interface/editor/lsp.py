@@ -75,12 +75,8 @@ def _publish(document: TextDocument) -> None:
 
 
 @server.feature(types.TEXT_DOCUMENT_DID_OPEN)
-def opened(params: types.DidOpenTextDocumentParams) -> None:
-    _publish(server.workspace.get_text_document(params.text_document.uri))
-
-
 @server.feature(types.TEXT_DOCUMENT_DID_CHANGE)
-def changed(params: types.DidChangeTextDocumentParams) -> None:
+def changed(params: types.DidOpenTextDocumentParams | types.DidChangeTextDocumentParams) -> None:
     _publish(server.workspace.get_text_document(params.text_document.uri))
 
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from mflc.folders.folder import FITS, Folder, file_digest, read_manifest
+from mflc.folders.folder import FITS, Folder, is_intact, read_manifest
 from mflc.results.fits import Fit, Run
 from mflc.results.identification import Identification
 from mflc.results.resampling import Bootstrap, Influence, Record, Resampled, Stability
@@ -47,7 +47,7 @@ def stored(source: Fit | Run) -> tuple[Resampled, ...]:
         return ()
     found = []
     for file in (path / name for name in manifest["resampled"]):
-        if file.is_file() and file_digest(file) in manifest["files"][file.name]:
+        if is_intact(file, manifest):
             about: dict[str, Any] = json.loads(file.read_bytes())
             notes = decode_diagnostics(about["notes"])
             found.append(_KINDS[about["kind"]](source, about["options"], about["records"], notes, file))

@@ -196,6 +196,11 @@ class Folder:
             files[name] = [sha256(content).hexdigest()]
 
 
+def is_intact(file: Path, manifest: Mapping[str, Any]) -> bool:
+    """Whether a file that the manifest lists is still as mflc wrote it."""
+    return file.is_file() and file_digest(file) in manifest["files"][file.name]
+
+
 def file_digest(path: Path) -> str:
     return sha256(path.read_bytes()).hexdigest()
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mflc.compiler.model import DataRules
 from mflc.compiler.writer import label
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import MflError
@@ -87,11 +86,9 @@ def _study(data: Path | pd.DataFrame, roles: Mapping[str, str], asked: str | Non
 
 def _read(data: Path | pd.DataFrame, statements: list[str]) -> Study:
     checked = read_spec("\n".join(statements))
-    if faults := [d for d in checked.diagnostics if d.severity == "error"]:
-        raise MflError(faults)
-    rules: DataRules = checked.space.shared.data
+    checked.warnings()
     try:
-        return read_study(data, rules)
+        return read_study(data, checked.space.shared.data)
     except MflError as error:  # there is no spec yet to put the statement in
         as_option = r"COLUMN\((\w+) = ([^)]*)\)", r"--column \1=\2"
         raise MflError(replace(d, hint=d.hint and re.sub(*as_option, d.hint)) for d in error.diagnostics) from None

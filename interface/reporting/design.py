@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from mflc.folders.folder import file_digest
+from mflc.folders.folder import is_intact
 from mflc.reporting.parts import Block, Facts, Table, Text, number
 from mflc.reporting.source import Source
 
@@ -43,11 +43,7 @@ def _stored(s: Source) -> Iterator[tuple[str, dict[str, Any]]]:
     names = [name for name in s.manifest.get("files", ()) if re.fullmatch(r"design-\d+\.json", name)]
     estimates = {name: x for name, x in s.fit.parameters.items() if name not in s.fit.estimate.fixed}
     for name in sorted(names, key=lambda name: (len(name), name), reverse=True):
-        if (
-            (folder := s.result.folder)
-            and (folder / name).is_file()
-            and file_digest(folder / name) in s.manifest["files"][name]
-        ):
+        if (folder := s.result.folder) and is_intact(folder / name, s.manifest):
             found = json.loads((folder / name).read_bytes())
             values = {row["parameter"]: row["value"] for row in found["parameters"]}
             if values.keys() == estimates.keys() and all(math.isclose(values[n], estimates[n]) for n in values):

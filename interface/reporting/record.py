@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 import numpy as np
 
+from mflc.compiler.covariates import stem_of
 from mflc.compiler.statistics import columns_used
 from mflc.grammar.diagnostic import count
 from mflc.grammar.statements import DISCRETE
@@ -53,9 +54,7 @@ def cautions(s: Source) -> Iterator[Block]:
     if loose := [f"{name} ({rse:.0%})" for name, rse, _, _ in rows if rse > most_rse(name)]:
         limits = f"{MOST_RSE:.0%} for a fixed effect or {MOST_RSE_OF_VARIANCE:.0%} for a random one"
         yield Text(f"The RSE is above {limits}: {listed(loose)}.", "warning", "precision")
-    stems = tuple(
-        f"POP_{e.parameter}{e.covariate}_" for e in fit.model.covariates if not fit.model.form("COVARIATE", e.form)
-    )
+    stems = tuple(f"{stem_of(e)}_" for e in fit.model.covariates if not fit.model.form("COVARIATE", e.form))
     effects = ((name, *ends) for name, _, *ends in rows if name in coefficients and f"{name}_".startswith(stems))
     if idle := [name for name, lower, upper in effects if lower < coefficients[name].neutral < upper]:
         yield Text(f"The 95% interval includes no effect at all for {listed(idle)}.", "warning", "covariates")

@@ -38,9 +38,8 @@ class Source:
 
     def checked(self) -> "Source":
         """A wrong option is refused, where a part that fails is only shown."""
-        most = self.draws["max_samples"]
-        if self.draws["replicates"] < FEWEST or self.draws["seed"] < 0 or (most is not None and most < 1):
-            refuse("simulation", f"a report needs {FEWEST} replicates or more, a sample, and a seed of 0 or more", None)
+        if self.draws["replicates"] < FEWEST:
+            refuse("simulation", f"a report needs {FEWEST} replicates or more", None)
         for name in self.stratify if self.fit.has_evidence else ():
             strata(self.population, [name])
         return self

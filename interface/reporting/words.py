@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from mflc.compiler.catalogue import ENTRIES, OF_ERROR, builtins_of, unit_of
+from mflc.compiler.covariates import stem_of
 from mflc.compiler.families import BASELINE
 from mflc.compiler.model import Extension, Model, RandomEffects
 from mflc.compiler.outputs import of_output, predictions_of
@@ -114,7 +115,7 @@ def meanings(model: Model, names: Iterable[str]) -> dict[str, str]:
         between = "subjects" if level == "IIV" else "occasions"
         known |= {named(level, e.parameter, e.parameter): f"Variance between {between}" for e in effects.etas}
         known |= {named(level, *pair): f"Covariance between {between}" for pair in effects.covariances}
-    stems = {f"POP_{e.parameter}{e.covariate}": f"{e.covariate} on {e.parameter}" for e in covariate_effects(model)}
+    stems = {stem_of(e): f"{e.covariate} on {e.parameter}" for e in covariate_effects(model)}
 
     def effect(name: str) -> str:
         return next((f"Effect of {text}" for stem, text in stems.items() if f"{name}_".startswith(f"{stem}_")), "")

@@ -1,7 +1,7 @@
 """A search tree as SVG: a column for each layer, and a line from each parent."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from html import escape
 from statistics import fmean
 
@@ -14,16 +14,8 @@ _MARGIN, _GAP, _ROW, _BOX, _LETTER = 20, 70, 32, 24, 7.3  # in pixels; a letter 
 def search_tree(plan: Plan, title: str, marks: Mapping[Structure, tuple[str, str]] | None = None) -> str:
     """`marks` gives each structure a label of two lines and a colour, in place of its number."""
     row, box, gap, head = (_ROW + 12, _BOX + 14, _GAP - 30, 0) if marks else (_ROW, _BOX, _GAP, 40)
-    columns = [[(plan.base, 1)]]
     rows = max(map(len, plan.layers), default=1)
-    middle: dict[Structure, float] = {plan.base: head + 32 + box / 2 + (rows - 1) * row / 2}
-    for layer in plan.layers:
-        # Sorted by where their parents are, candidates cross few lines.
-        ordered = sorted(layer, key=lambda c: fmean(middle[parent] for parent in c.parents))
-        middle |= {
-            c.structure: head + 32 + box / 2 + ((rows - len(layer)) / 2 + i) * row for i, c in enumerate(ordered)
-        }
-        columns.append([(c.structure, c.replicates) for c in ordered])
+    columns, middle = _arranged(plan, head + 32 + box / 2 + (rows - 1) * row / 2, row)
 
     numbers = {plan.base: 0} | {c.structure: number for number, c in enumerate(plan, 1)}
     boxes, sides, left = [], dict[Structure, tuple[float, float]](), float(_MARGIN)
@@ -43,13 +35,6 @@ def search_tree(plan: Plan, title: str, marks: Mapping[Structure, tuple[str, str
             sides[structure] = left, left + width
         left += width + gap
 
-    lines = []
-    for candidate in plan:
-        x2, y2 = sides[candidate.structure][0], middle[candidate.structure]
-        for x1, y1 in ((sides[parent][1], middle[parent]) for parent in candidate.parents):
-            bend = (x1 + x2) / 2
-            lines.append(f'<path d="M{x1:.0f} {y1:.0f}C{bend:.0f} {y1:.0f} {bend:.0f} {y2:.0f} {x2:.0f} {y2:.0f}"/>')
-
     reasons = sorted(Counter(excluded.reason for excluded in plan.excluded).items())
     notes, top = [f"Excluded {n}: {reason}" for reason, n in reasons], head + 42 + box / 2 + rows * row
     width = max(left - gap, _MARGIN + max(map(len, (title, *notes))) * _LETTER) + _MARGIN
@@ -61,13 +46,35 @@ def search_tree(plan: Plan, title: str, marks: Mapping[Structure, tuple[str, str
             '<rect width="100%" height="100%" fill="white"/>',
             _text(_MARGIN, 28, title, bold=True),
             '<g fill="none" stroke="#8fa1b3">',
-            *lines,
+            *_edges(plan, sides, middle),
             "</g>",
             *boxes,
             *(_text(_MARGIN, top + 18 * i, note) for i, note in enumerate(notes)),
             "</svg>\n",
         )
     )
+
+
+def _arranged(
+    plan: Plan, centre: float, row: float
+) -> tuple[list[list[tuple[Structure, int]]], dict[Structure, float]]:
+    """Each layer's structures and replicates, and each one's height. In their parents' order, few lines cross."""
+    columns, middle = [[(plan.base, 1)]], {plan.base: centre}
+    for layer in plan.layers:
+        ordered = sorted(layer, key=lambda c: fmean(middle[parent] for parent in c.parents))
+        middle |= {c.structure: centre + (i - (len(layer) - 1) / 2) * row for i, c in enumerate(ordered)}
+        columns.append([(c.structure, c.replicates) for c in ordered])
+    return columns, middle
+
+
+def _edges(
+    plan: Plan, sides: Mapping[Structure, tuple[float, float]], middle: Mapping[Structure, float]
+) -> Iterator[str]:
+    for candidate in plan:
+        x2, y2 = sides[candidate.structure][0], middle[candidate.structure]
+        for x1, y1 in ((sides[parent][1], middle[parent]) for parent in candidate.parents):
+            bend = (x1 + x2) / 2
+            yield f'<path d="M{x1:.0f} {y1:.0f}C{bend:.0f} {y1:.0f} {bend:.0f} {y2:.0f} {x2:.0f} {y2:.0f}"/>'
 
 
 def _text(x: float, y: float, text: str, bold: bool = False) -> str:

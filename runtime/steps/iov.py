@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
-from mflc.compiler.choices import EtaOptions, forms_at, pairs_in
+from mflc.compiler.choices import EtaOptions, forms_at
+from mflc.compiler.effects import pairs_in
 from mflc.compiler.model import Model
 from mflc.runtime.search import Routine
 from mflc.runtime.steps.iiv import MOST_SUBSETS, choose_blocks
