@@ -1,7 +1,7 @@
 """How fits are compared: criteria, the likelihood ratio test, and the order that they give."""
 
 from collections.abc import Sequence
-from math import inf, isfinite, log
+from math import erfc, exp, inf, isfinite, lgamma, log, sqrt
 from typing import NamedTuple
 
 from mflc.compiler.effects import covarying, pairs_in, resolved
@@ -61,14 +61,20 @@ def likelihood_ratio(parent: Estimate, child: Estimate) -> LikelihoodRatio:
 
     Between models of one size, and beside a failed fit, p is 0 if the child is the better and otherwise 1.
     """
-    from scipy.special import chdtrc
-
     before, after = score(parent, "OFV"), score(child, "OFV")
     drop = 0.0 if before == after else before - after
     df = len(estimated(child)) - len(estimated(parent)) if isfinite(before + after) else 0
     if df == 0:
         return LikelihoodRatio(drop, 0, float(drop <= 0))
-    return LikelihoodRatio(drop, df, float(chdtrc(abs(df), max(drop if df > 0 else -drop, 0.0))))
+    return LikelihoodRatio(drop, df, _chi_squared_tail(abs(df), drop if df > 0 else -drop))
+
+
+def _chi_squared_tail(df: int, x: float) -> float:
+    """The finite series for whole degrees of freedom. Importing SciPy's would add a seventh to a small search."""
+    if (half := x / 2) <= 0:
+        return 1.0
+    powers = (df / 2 - k for k in range(1, df // 2 + 1))
+    return min(df % 2 * erfc(sqrt(half)) + sum(exp(a * log(half) - half - lgamma(a + 1)) for a in powers), 1.0)
 
 
 def mbic_penalty(

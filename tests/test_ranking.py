@@ -87,6 +87,14 @@ def test_mbic_refuses_to_expect_more_than_is_offered():
         mbic_penalty(model_of(""), mflc.compile(PAPER).features, e_p=7)
 
 
+@pytest.mark.parametrize("df", [1, 2, 3, 4, 7, 49])
+def test_p_values_are_scipys_far_into_the_tail(df):
+    added = {f"POP_CLRACE_{k}": 0.1 for k in range(df)}
+    for drop in (1e-6, 0.5, 3.84, 60, 900, 1e6):
+        ratio = likelihood_ratio(made(), made(ofv=-200 - drop, **added))
+        assert ratio.p == pytest.approx(chi2.sf(ratio.drop, df), rel=1e-11, abs=0)
+
+
 def test_a_factor_with_four_levels_is_tested_on_three_degrees_of_freedom():
     levels = {f"POP_CLRACE_{k}": 0.1 for k in (2, 3, 4)}
     parent, child = made(), made(ofv=-205.0, fixed=["ALLO_CL"], ALLO_CL=0.75, **levels)
