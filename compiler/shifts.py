@@ -1,7 +1,8 @@
 """Finds the thetas that only shift an eta, as POP_CL does in POP_CL exp(η). Their derivatives come with the eta's."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from mflc.compiler.statistics import eta_name
@@ -21,25 +22,40 @@ def extract_shifts(
     others: Iterable[Formula],
     positive: Collection[str],
     signed: Collection[str],
-    is_constant: Callable[[Formula], bool],
+    constant: Collection[str],
 ) -> tuple[dict[str, Formula], list[Shift]]:
-    """The parameters without the factors that became shifts. `is_constant` tells data that hold for a whole subject."""
-    uses = Counter(node.name for f in (*parameters.values(), *others) for node in f.walk() if isinstance(node, Name))
-    remainders, shifts = dict(parameters), []
+    """The parameters without the factors that became shifts. The `constant` columns hold for a whole subject."""
+    uses = Counter([leaf.name for f in (*parameters.values(), *others) for leaf in f.leaves if isinstance(leaf, Name)])
+    remainders, shifts = {}, list[Shift]()
     for name, formula in parameters.items():
-        factors, eta = list(_factors(formula, 1)), Name(eta_name("IIV", name))
-        exponentials = (apply("EXP", eta), apply("EXP", eta + Name(eta_name("IOV", name))))
-        if not any((exponential, 1) in factors for exponential in exponentials):
-            continue
-        rest: Formula = Number(1)
-        for factor, power in factors:
-            theta, weight = _logarithm(factor, positive, signed)
-            if uses[theta] == 1 and is_constant(weight):
-                shifts.append(Shift(name, theta, power * weight))
-            else:
-                rest = rest * factor if power > 0 else rest / factor
-        remainders[name] = rest
+        alone = frozenset([n for n in formula.names() if uses[n] == 1])
+        known = (
+            alone.intersection(positive),
+            alone.intersection(signed),
+            frozenset(formula.names()).intersection(constant),
+        )
+        remainders[name], own = _split(name, formula, *known)
+        shifts += own
     return remainders, shifts
+
+
+@lru_cache(maxsize=4096)
+def _split(
+    name: str, formula: Formula, positive: frozenset[str], signed: frozenset[str], constant: frozenset[str]
+) -> tuple[Formula, tuple[Shift, ...]]:
+    factors, eta = list(_factors(formula, 1)), Name(eta_name("IIV", name))
+    exponentials = (apply("EXP", eta), apply("EXP", eta + Name(eta_name("IOV", name))))
+    if not any((exponential, 1) in factors for exponential in exponentials):
+        return formula, ()
+    rest: Formula = Number(1)
+    shifts = []
+    for factor, power in factors:
+        theta, weight = _logarithm(factor, positive, signed)
+        if theta and constant.issuperset(weight.names()):
+            shifts.append(Shift(name, theta, weight if power > 0 else -weight))
+        else:
+            rest = rest * factor if power > 0 else rest / factor
+    return rest, tuple(shifts)
 
 
 def _factors(formula: Formula, power: int) -> Iterator[tuple[Formula, int]]:

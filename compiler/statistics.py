@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from math import inf
 
@@ -44,9 +44,16 @@ class Statistics:
 
     def inline(self, formula: Formula) -> Formula:
         """The formula with no individual parameter left in it."""
-        while used := {name: self.parameters[name] for name in formula.names() if name in self.parameters}:
-            formula = formula.substitute(used)
-        return formula
+        used = {name: self.inlined[name] for name in formula.names() if name in self.parameters}
+        return formula.substitute(used) if used else formula
+
+    @cached_property
+    def inlined(self) -> Mapping[str, Formula]:
+        """Each parameter in thetas, etas and columns alone."""
+        found: dict[str, Formula] = {}
+        for name, formula in self.parameters.items():
+            found[name] = formula if found.keys().isdisjoint(formula.names()) else formula.substitute(found)
+        return found
 
 
 def eta_name(level: str, parameter: str) -> str:
@@ -87,7 +94,7 @@ def declared_in(model: Model) -> Definitions:
 def random_class(model: Model, names: Iterable[str]) -> frozenset[str]:
     """Those of the population parameters that are variances or belong to a parameter with an eta."""
     statistics, levels, etas = bare_statistics(model), random_effects(model), set(eta_names(model))
-    formulas = {name: statistics.inline(formula).names() for name, formula in statistics.parameters.items()}
+    formulas = {name: formula.names() for name, formula in statistics.inlined.items()}
     for dvid, variance in statistics.variances.items():
         if any(e.parameter == of_output(ERROR_SCALE, dvid) for effects in levels.values() for e in effects.etas):
             formulas[of_output(PREDICTION, dvid)] = statistics.inline(variance).names()

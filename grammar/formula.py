@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from mflc.grammar.diagnostic import Span
 
@@ -56,15 +57,14 @@ class Formula:
             for argument in self.arguments:
                 yield from argument.walk()
 
+    @property
+    def leaves(self) -> tuple[Formula, ...]:
+        """The names, numbers and texts from left to right, each as often as it occurs."""
+        return (self,)
+
     def names(self) -> tuple[str, ...]:
         """The names that occur, in order of first appearance."""
-        found, stack = {}, [self]
-        while stack:
-            if isinstance(node := stack.pop(), Apply):
-                stack += node.arguments[::-1]
-            elif isinstance(node, Name):
-                found[node.name] = True
-        return tuple(found)
+        return self._names if isinstance(self, Apply) else (self.name,) if isinstance(self, Name) else ()
 
     def substitute(self, values: Mapping[str, Formula]) -> Formula:
         if isinstance(self, Apply):
@@ -98,12 +98,32 @@ class Name(Formula):
         return self.name
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Apply(Formula):
-    """An operator (NEG is the unary minus) or one of FUNCTIONS."""
+    """An operator (NEG is the unary minus) or one of FUNCTIONS. It remembers what takes a walk to find."""
 
     operator: str
     arguments: tuple[Formula, ...]
+
+    def __hash__(self) -> int:
+        known: dict[str, int] = vars(self)  # a cached property would take more of the stack than deep formulas leave
+        if "hash" not in known:
+            known["hash"] = hash((self.operator, self.arguments))
+        return known["hash"]
+
+    @cached_property
+    def leaves(self) -> tuple[Formula, ...]:
+        found, stack = [], list(self.arguments[::-1])
+        while stack:
+            if isinstance(node := stack.pop(), Apply):
+                stack += node.arguments[::-1]
+            else:
+                found.append(node)
+        return tuple(found)
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return tuple({leaf.name: None for leaf in self.leaves if isinstance(leaf, Name)})
 
     def __str__(self) -> str:
         if self.operator not in _BINDING:

@@ -71,7 +71,8 @@ THROUGH_DEPOT = tuple(n for n, e in ABSORPTIONS.items() if e.flows == (absorptio
 FRACTIONS = names_where(lambda p: p.bounds == (0, 1))
 
 
-def drug_parameters(structure: Structure) -> dict[str, DrugParameter]:
+@lru_cache(maxsize=4096)
+def drug_parameters(structure: Structure) -> Mapping[str, DrugParameter]:
     """All that the drug may have, each as this structure's options define it."""
     if structure == NO_DRUG:
         return {}
@@ -94,6 +95,7 @@ def builtins_of(structure: Structure) -> Mapping[str, Builtin[Any]]:
     return {**drug_parameters(structure), **family_parameters(structure.extension)}
 
 
+@lru_cache(maxsize=4096)
 def unit_of(name: str, structure: Structure) -> str:
     """Of an individual parameter."""
     if peripheral := re.fullmatch(r"([QV])PM?\d+" if structure.extension.metabolite else r"([QV])P\d+", name):
@@ -101,7 +103,8 @@ def unit_of(name: str, structure: Structure) -> str:
     return builtins_of(structure)[name].unit if name in builtins_of(structure) else "other"
 
 
-def error_parameters(form: str) -> dict[str, ErrorParameter]:
+@lru_cache(maxsize=256)
+def error_parameters(form: str) -> Mapping[str, ErrorParameter]:
     return _usual(ERRORS[form].parameters if form in ERRORS else (), OF_ERROR.values())
 
 

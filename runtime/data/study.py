@@ -1,18 +1,39 @@
 """A dataset as typed events. No later stage sees EVID, MDV or a negative RATE."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, wraps
+from typing import Concatenate, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from mflc.grammar.diagnostic import Diagnostic, Span
-from mflc.runtime.arrays import Floats, Integers, Mask
+from mflc.runtime.arrays import Floats, Integers, Mask, median
 
 BY_DURATION = "(duration)"  # the key of the doubt about infusions that state a duration
+_MOST_RESULTS = 256
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def per_study(function: Callable[Concatenate["Study", P], T]) -> Callable[Concatenate["Study", P], T]:
+    """Keeps each result while its study lives, so none may refer to the study, and no caller may change one."""
+    known: WeakKeyDictionary[Study, dict[object, T]] = WeakKeyDictionary()
+
+    @wraps(function)
+    def remembering(study: "Study", /, *arguments: P.args, **options: P.kwargs) -> T:
+        results, key = known.setdefault(study, {}), (*arguments, *options.items())
+        if key not in results:
+            if len(results) >= _MOST_RESULTS:
+                results = known[study] = {}
+            results[key] = function(study, *arguments, **options)
+        return results[key]
+
+    return remembering
 
 
 class Delivery(IntEnum):
@@ -82,7 +103,7 @@ class Study:
     def design(self) -> "Design":
         return Design(self.records, self.starts)
 
-    @property
+    @cached_property
     def n_subjects(self) -> int:
         """Subjects with a scored observation; the others do not enter the likelihood."""
         return int(np.count_nonzero(np.add.reduceat(self.records["scored"], self.starts[:-1], dtype=int)))
@@ -91,16 +112,14 @@ class Study:
     def n_observations(self) -> int:
         return int(np.count_nonzero(self.records["scored"]))
 
+    @per_study
     def median(self, column: str) -> float:
-        """Of the subjects' medians, so that one with many records counts once."""
-        if column not in self._medians:
-            by_subject = pd.Series(self.columns[column]).groupby(self.design.subject)
-            self._medians[column] = float(by_subject.median().median())
-        return self._medians[column]
-
-    @cached_property
-    def _medians(self) -> dict[str, float]:
-        return {}
+        """Of the subjects' medians, so that one with many records counts once. Missing values do not count."""
+        known = ~np.isnan(values := self.columns[column])
+        values, subject = values[known], self.design.subject[known]
+        values, counts = values[np.lexsort((values, subject))], np.bincount(subject)
+        ends, counts = np.cumsum(counts)[counts > 0], counts[counts > 0]
+        return median((values[ends - 1 - counts // 2] + values[ends - (counts + 1) // 2]) / 2)
 
     def label(self, column: str, value: float) -> str:
         """A value of a column as the user would write it: its category, or else the number."""
@@ -115,10 +134,10 @@ class Design:
 
     def __init__(self, records: NDArray[np.void], starts: Integers) -> None:
         self.records, self.starts = records, starts
-        self.subject: Integers = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        self.subject: Integers = np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
         self.scored: Mask = records["scored"]
         self.dosed: Mask = records["delivery"] != Delivery.NONE
-        self.first: Mask = np.diff(self.subject, prepend=-1) != 0
+        self.first: Mask = starts[self.subject] == np.arange(len(records))
         self.period: Integers = np.cumsum(self.first | records["reset"])  # between two emptyings
         self._outputs: dict[int, Design] = {}
 
@@ -148,6 +167,11 @@ class Design:
         return order
 
     @cached_property
+    def deliveries(self) -> frozenset[int]:
+        """How the doses are given."""
+        return frozenset(self.records["delivery"][self.dosed].tolist())
+
+    @cached_property
     def measured_counts(self) -> Integers:
         """By subject, the scored records that are not censored."""
         counts: Integers = np.add.reduceat(self.scored & ~self.records["censored"], self.starts[:-1], dtype=int)
@@ -167,9 +191,10 @@ class Design:
             later = slice(dose + 1, min(dose + count + 1, end))  # up to the first record after the last repeat
             due = np.minimum(np.floor((time[later] - time[dose]) / interval + 1e-12), repeats)
             given[later] = np.maximum(given[later], time[dose] + due * interval)
-        # Ranks are exact, and can be offset by the period, so that one running maximum serves all periods.
-        times, ranks = np.unique(given, return_inverse=True)
-        latest = times[np.maximum.accumulate(self.period * len(times) + ranks) % len(times)]
+        # Complex numbers are ordered by their real part first, so one running maximum serves all periods.
+        keys = self.period.astype(complex)
+        keys.imag = given
+        latest = np.maximum.accumulate(keys).imag
         elapsed: Floats = np.where(latest > -np.inf, np.maximum(time - latest, 0), 0.0)
         return elapsed
 
@@ -194,6 +219,10 @@ class Design:
         return float(self.concentrations[len(self.concentrations) // 2])
 
     @cached_property
+    def geometric_mean(self) -> float:
+        return math.exp(np.log(self.concentrations).mean())
+
+    @cached_property
     def sampling_times(self) -> Floats:
         """The positive times after dose of the scored records, in ascending order; 1 if there is none."""
         times = self.time_after_dose[self.scored]
@@ -205,4 +234,4 @@ class Design:
         rows = np.flatnonzero(self.scored & (self.time_after_dose > 0))
         rows = rows[np.lexsort((self.records["dv"][rows], self.subject[rows]))]
         peaks = rows[np.diff(self.subject[rows], append=-1) != 0]
-        return float(np.median(self.time_after_dose[peaks])) if len(peaks) else 1.0
+        return median(self.time_after_dose[peaks]) if len(peaks) else 1.0

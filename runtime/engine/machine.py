@@ -1,7 +1,7 @@
 """The memory that Python and the compiled driver share for one model and one dataset."""
 
 import ctypes
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -38,8 +38,13 @@ SET_POPULATION, PREDICT, EVALUATE, MINIMISE = range(4)
 DENSITIES, GRADIENTS, FISHERS, ITERATE = range(4)  # the sampler's tasks
 CONVERGED, STALLED, EXHAUSTED, OUTCLASSED, FAILED = range(5)
 
+if TYPE_CHECKING:  # a type checker would accept any attribute of a Structure
+    _Words = object
+else:
+    _Words = ctypes.Structure
 
-class Machine:
+
+class Machine(_Words):
     """Arrays are C-contiguous and set once. Below, N counts subjects, n etas, m variables and p coordinates."""
 
     # Registers and kernels
@@ -191,34 +196,40 @@ class Machine:
     shares: Floats  # [N, n_guides]
     proposals: Floats  # [n_guides, n + 2, n]: a precision's factor, the mean, and the weight
 
-    def __init__(self, **fields: Any) -> None:
-        words = (ctypes.c_int64 * WORDS)()
-        self.__dict__["_views"] = {int: words, float: (ctypes.c_double * WORDS).from_buffer(words)}
-        for name, value in fields.items():
-            setattr(self, name, value)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        views, (kind, place) = self.__dict__["_views"], LAYOUT[name]
-        if kind is int or kind is float:
-            views[kind][place] = kind(value)
-        else:
-            array = self.__dict__[name] = np.ascontiguousarray(value, np.float64 if kind is Floats else np.int64)
-            views[int][place : place + array.ndim] = (array.ctypes.data, *array.shape[1:])
-
-    def _scalar(self, name: str) -> Any:
-        if name not in LAYOUT:
-            raise AttributeError(name)
-        kind, place = LAYOUT[name]
-        return self.__dict__["_views"][kind][place]
-
-    locals()["__getattr__"] = _scalar  # hidden from type checkers, which would accept any attribute
+    def __init__(self) -> None:
+        self._words = _WORDS.from_address(ctypes.addressof(self))  # type: ignore[arg-type]
 
     def pointer(self) -> Any:
-        return self.__dict__["_views"][int]
+        """Valid while the machine lives."""
+        return self._words
+
+
+class _Array:
+    """Setting one writes its address and shape to the machine's words. Reading finds it in the instance's dict."""
+
+    def __init__(self, name: str, kind: Any, place: int) -> None:
+        self.name, self.type, self.place = name, np.float64 if kind is Floats else np.int64, place
+
+    def __set__(self, machine: Machine, value: Any) -> None:
+        array = vars(machine)[self.name] = np.ascontiguousarray(value, self.type)
+        machine.pointer()[self.place : self.place + array.ndim] = (array.ctypes.data, *array.shape[1:])
 
 
 # Each field has three words: a scalar, or an array's address and its second and third dimension.
 LAYOUT: dict[str, tuple[Any, int]] = {
     name: (kind, 3 * i) for i, (name, kind) in enumerate(Machine.__annotations__.items())
 }
-WORDS = 3 * len(LAYOUT)
+_WORDS: Any = ctypes.c_int64 * (3 * len(LAYOUT))
+
+
+def _lay_out(structure: Any) -> None:
+    fields: list[tuple[str, Any]] = []
+    for name, (kind, _) in LAYOUT.items():
+        fields += (name, ctypes.c_double if kind is float else ctypes.c_int64), (f"{name} shape", ctypes.c_int64 * 2)
+    structure._fields_ = fields
+    for name, (kind, place) in LAYOUT.items():
+        if kind not in (int, float):
+            setattr(structure, name, _Array(name, kind, place))
+
+
+_lay_out(Machine)

@@ -1,6 +1,7 @@
 """Lays out the machine for a bound model: its variables, kernels, records and working memory."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -15,16 +16,17 @@ from mflc.compiler.statistics import CORRELATION_HALF_LIFE, OCCASION, PREDICTION
 from mflc.compiler.system import builtin_parameters, shape_names
 from mflc.grammar.formula import Formula, Name
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.arrays import Floats, Integers
-from mflc.runtime.data.study import Delivery, SteadyState
+from mflc.runtime.arrays import Floats, Integers, Mask
+from mflc.runtime.data.study import Delivery
 from mflc.runtime.engine import machine as at
 from mflc.runtime.engine.machine import Machine
 from mflc.runtime.fitting.binding import Binding
-from mflc.runtime.fitting.coordinates import Coordinates, fixed_names, link_of
+from mflc.runtime.fitting.coordinates import Coordinates, links_of
 from mflc.runtime.fitting.covariates import calculate
 from mflc.runtime.fitting.observations import observation_columns
 from mflc.runtime.fitting.outputs import output_designs
-from mflc.runtime.fitting.wiring import Wiring, dose_formulas
+from mflc.runtime.fitting.records import records_of
+from mflc.runtime.fitting.wiring import Wiring, anonymous, dose_formulas, neutral_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,7 @@ class Assembly:
     shift_weights: Floats  # by subject and shift, for a coordinate of unit scale
     registers: dict[str, int]
     subjects: Integers  # those with observations, by their place in the study
+    samples: Integers  # how many each has
     occasions: Floats  # by subject: the values of OCC in order of appearance, then NaN
 
 
@@ -45,94 +48,73 @@ def assemble(binding: Binding, *, integrate: bool = False) -> Assembly:
 class _Assembler:
     def __init__(self, binding: Binding) -> None:
         self.binding, self.model, self.system = binding, binding.model, binding.system
-        study, design = binding.study, binding.study.design
-        self.records, self.first = study.records.compress(design.needed), design.first[design.needed]
-        self.subjects = design.subject[design.needed][self.first]
-        self.starts = np.append(np.flatnonzero(self.first), len(self.records))
-        columns = {**binding.columns, **observation_columns(self.model, study)}
-        self.columns = {name: column[design.needed] for name, column in columns.items()}
-        self.columns |= {name: self.records[name] for name in ("time", "amount", "rate", "interval")}
-        self.inputs = binding.inputs[design.needed]
-        self.constant = self.records["delivery"] == Delivery.CONSTANT_INFUSION
-        self.columns["interval"] = np.where(self.constant, 10 * design.sampling_times[-1], self.columns["interval"])
+        self.records = records = records_of(binding.study)
+        self.columns = {**binding.columns, **observation_columns(self.model, binding.study), **records.columns}
+        self.inputs = binding.inputs[records.needed]
         self.wiring = Wiring(self.columns.keys())
-        self.machine = Machine(subjects=len(self.subjects), starts=self.starts, inputs=len(self.system.inputs))
+        self.machine = m = Machine()
+        m.subjects, m.starts, m.inputs = len(records.subjects), records.starts, len(self.system.inputs)
 
     def assemble(self, integrate: bool) -> Assembly:
-        model, statistics, wiring, m = self.model, self.binding.statistics, self.wiring, self.machine
-        variance = statistics.inline(statistics.variance)
+        model, statistics, records, m = self.model, self.binding.statistics, self.records, self.machine
         discrete = any(error.form in DISCRETE for error in model.errors.values())
-        m.laplace = model.estimation == "LAPLACE" or discrete or bool(self.records["censored"].any())
-        m.interaction = model.estimation != "FOCE" or PREDICTION not in variance.names()
-        occasion, occasions = self._occasions()
+        m.laplace = model.estimation == "LAPLACE" or discrete or records.are_censored
+        m.interaction = model.estimation != "FOCE" or PREDICTION not in statistics.inline(statistics.variance).names()
+        occasion, occasions = records.occasions(self.columns[OCCASION] if model.iov.etas else None)
+        changes = {name: records.changes(self._column(name)) for name in self.binding.columns}
+        changes = {name: rows for name, rows in changes.items() if rows.any()}
 
-        fixed = fixed_names(model, statistics)
-        links = {name: link_of(theta, model) for name, theta in statistics.thetas.items() if name not in fixed}
+        links = links_of(model, statistics)
         positive, signed = (
             {n for n, link in links.items() if link == kind and m.interaction} for kind in (at.LOG, at.LINEAR)
         )
-        others = (*self.system.formulas(), statistics.variance)
-        parameters, shifts = extract_shifts(statistics.parameters, others, positive, signed, self._is_constant)
+        others, constant = (*self.system.formulas(), statistics.variance), self.binding.columns.keys() - changes.keys()
+        parameters, shifts = extract_shifts(statistics.parameters, others, positive, signed, constant)
+        shifting = {shift.theta: links[shift.theta] for shift in shifts}
+        directed = {name: link for name, link in links.items() if name not in shifting}
+        coordinates = Coordinates(model, statistics, directed | shifting, occasions.shape[1])
+
+        self._allocate_variables(coordinates, list(directed))
+        self._connect_parameters([name for name in statistics.thetas if name not in links], parameters)
+        formulas = (*parameters.values(), *(flow.rate for flow in self.system.flows))
+        moves = [rows for name, rows in changes.items() if any(name in formula.names() for formula in formulas)]
+        moves += [records.changes(occasion)] if occasions.shape[1] > 1 else []
+        self._connect_structure(self._connect_doses(), bool(moves), integrate)
         shifted = replace(statistics, parameters=parameters)
         variances = {dvid: shifted.inline(formula) for dvid, formula in statistics.variances.items()}
-        shifting = [shift.theta for shift in shifts]
-        directed = [name for name in links if name not in shifting]
-        coordinates = Coordinates(model, statistics, [*directed, *shifting], occasions.shape[1])
+        variances[1] = self._without_unit(variances[1], coordinates)
+        likelihood = self._connect_likelihood(variances, coordinates)
+        self._load_records(reduce(np.logical_or, moves, records.first), occasion, likelihood)
+        self._allocate_memory(coordinates)
+        weights = self._connect_shifts(shifts, coordinates)
+        registers = self.wiring.registers
+        return Assembly(m, coordinates, shifts, weights, registers, records.subjects, records.samples, occasions)
 
-        self._allocate_variables(coordinates, directed)
-        for name in (*(name for name in statistics.thetas if name in fixed), *parameters):
+    def _column(self, name: str) -> Floats:
+        return self.columns[name][self.records.needed]
+
+    def _connect_shifts(self, shifts: list[Shift], coordinates: Coordinates) -> Floats:
+        """Returns their weights."""
+        m, etas = self.machine, [eta.parameter for eta in coordinates.etas]
+        places = [(etas.index(shift.parameter), coordinates.names.index(shift.theta)) for shift in shifts]
+        m.n_shifts, m.shifts = len(shifts), np.array(places).reshape(-1, 2)
+        weights = np.zeros((m.subjects, len(shifts)))
+        for k, shift in enumerate(shifts):
+            known = {name: self._column(name)[self.records.first] for name in shift.weight.names()}
+            weights[:, k] = calculate(shift.weight, known)
+        return weights
+
+    def _connect_parameters(self, fixed: list[str], parameters: dict[str, Formula]) -> None:
+        m, wiring = self.machine, self.wiring
+        for name in (*fixed, *parameters):
             wiring.allocate(name)
         m.calls = at.FIRST_INPUT + m.inputs * at.PER_INPUT
         for name, formula in parameters.items():
-            wiring.connect_formulas(m.calls, [formula], name)
+            wiring.connect_formulas(m.calls, (formula,), name)
             m.calls += 1
-        builtin = builtin_parameters(model.route, model.structure)
+        builtin = builtin_parameters(self.model.route, self.model.structure)
         m.positive = np.array([wiring.registers[name] for name in builtin if name in parameters and name not in SIGNED])
         m.n_positive = len(m.positive)
-        changes = self._changes(parameters, occasion)
-        self._connect_structure(self._connect_doses(), bool((changes & ~self.first).any()), integrate)
-        variances[1] = self._without_unit(variances[1], coordinates)
-        self._load_records(changes, occasion, self._connect_likelihood(variances, coordinates))
-        self._allocate_memory(coordinates)
-
-        etas = [eta.parameter for eta in coordinates.etas]
-        m.n_shifts = len(shifts)
-        m.shifts = np.array([(etas.index(s.parameter), coordinates.names.index(s.theta)) for s in shifts]).reshape(
-            -1, 2
-        )
-        weights = np.zeros((m.subjects, len(shifts)))
-        for k, shift in enumerate(shifts):
-            weights[:, k] = calculate(shift.weight, {n: self.columns[n][self.first] for n in shift.weight.names()})
-        return Assembly(m, coordinates, shifts, weights, wiring.registers, self.subjects, occasions)
-
-    def _occasions(self) -> tuple[Integers, Floats]:
-        """Each record's occasion, counted within its subject, so that a subject has only the kappas that it needs."""
-        counted: list[dict[float, int]] = [{} for _ in self.subjects]
-        occasion = np.zeros(len(self.records), np.int64)
-        if self.model.iov.etas:
-            owners = zip(np.cumsum(self.first).tolist(), self.columns[OCCASION].tolist(), strict=True)
-            occasion[:] = [counted[i - 1].setdefault(value, len(counted[i - 1])) for i, value in owners]
-        labels = np.full((len(counted), occasion.max() + 1), np.nan)
-        for row, seen in zip(labels, counted if self.model.iov.etas else (), strict=False):
-            row[: len(seen)] = list(seen)
-        return occasion, labels
-
-    def _varies(self, column: Floats | Integers) -> Integers:
-        varies: Integers = (np.diff(column, prepend=0) != 0) & ~self.first
-        return varies
-
-    def _is_constant(self, formula: Formula) -> bool:
-        return all(
-            name in self.binding.columns and not self._varies(self.columns[name]).any() for name in formula.names()
-        )
-
-    def _changes(self, parameters: dict[str, Formula], occasion: Integers) -> Integers:
-        """The records at which individual parameters or rates must be computed anew."""
-        formulas = (*parameters.values(), *(flow.rate for flow in self.system.flows))
-        changes = self.first | self._varies(occasion)
-        for name in {name for formula in formulas for name in formula.names()} & self.binding.columns.keys():
-            changes |= self._varies(self.columns[name])
-        return changes
 
     def _allocate_variables(self, coordinates: Coordinates, directed: list[str]) -> None:
         """Directions go a, then a + b. Those of the etas come first, as the search for a mode needs no others."""
@@ -154,7 +136,7 @@ class _Assembler:
         """Returns whether any dose is infused."""
         m, infused = self.machine, False
         for k, entry in enumerate(self.system.inputs):
-            found = set(self.records["delivery"][self.inputs >> k & 1 > 0].tolist())
+            found = set(self.records.table["delivery"][self.inputs >> k & 1 > 0].tolist())
             # Unless the records say which doses take the model's duration or rate, all plain ones do.
             modelled = Delivery.MODELLED_DURATION if entry.duration else Delivery.MODELLED_RATE if entry.rate else None
             plain = (
@@ -174,12 +156,12 @@ class _Assembler:
 
     def _connect_structure(self, infused: bool, varying: bool, integrate: bool) -> None:
         m, wiring = self.machine, self.wiring
-        neutral, columns, meanings = wiring.anonymous(n for n in self.system.names() if n in self.binding.columns)
+        neutral, meanings = neutral_names(name for name in self.system.names() if name in self.binding.columns)
         curves = [entry.density or entry.cumulative for entry in self.system.inputs]
         system = (
             self.system.rewritten(lambda f: f if f in curves else f.substitute(neutral)) if neutral else self.system
         )
-        steady = bool(self.records["steady"].any() and m.inputs)
+        columns, steady = wiring.columns_among(meanings), self.records.are_steady and m.inputs > 0
         kernels, sizes = kernels_for(StructureRequest(system, columns, infused, steady, varying, integrate))
         m.states, m.chained = sizes["states"], sizes["chained"]
         wiring.allocate("constants", sizes["constants"])
@@ -195,74 +177,69 @@ class _Assembler:
     def _without_unit(self, variance: Formula, coordinates: Coordinates) -> Formula:
         """The unit of a power error's SIGMA_PROP depends on the power, so the optimiser moves a CV in its place."""
         sigma, predicted, level = Name("SIGMA_PROP"), Name(PREDICTION), Name("level")
-        nodes, free = list(variance.walk()), Theta(sigma.name, 0.0) in coordinates.thetas
-        if not (free and VARIANCES["POWER"] in nodes and nodes.count(sigma) == nodes.count(predicted) == 1):
+        once = variance.leaves.count(sigma) == variance.leaves.count(predicted) == 1
+        if not (once and VARIANCES["POWER"] in variance.walk() and Theta(sigma.name, 0.0) in coordinates.thetas):
             return variance
         coordinates.level = output_designs(self.model, self.binding.study)[1].level
-        self.columns[level.name] = np.full(len(self.records), coordinates.level)
+        self.columns[level.name] = np.full(len(self.binding.study.records), coordinates.level)
         return variance.substitute({sigma.name: sigma * level * level, predicted.name: predicted / level})
 
     def _connect_likelihood(self, variances: dict[int, Formula], coordinates: Coordinates) -> Integers:
         """Each output has a call for measured samples and one for censored ones. Returns each record's, or 0."""
-        m, errors, records = self.machine, self.model.errors, self.records
+        m, errors, records = self.machine, self.model.errors, self.records.table
         etas = {eta_name(eta.level, eta.parameter) for eta in coordinates.etas}
         m.channels = 1 + any(errors[k].autocorrelated or not etas.isdisjoint(v.names()) for k, v in variances.items())
         m.observation_size = 2 * m.channels if m.interaction else abi.TYPICAL + 1
         calls = np.zeros(len(records), np.int64)
         for k, (dvid, variance) in enumerate(variances.items()):
             error, call = errors[dvid], m.calls + 2 * k
-            rows = records["scored"] & (len(errors) == 1 or self.columns[OUTPUT] == dvid)
-            calls[rows] = call + records["censored"][rows]
-            neutral, columns, meanings = self.wiring.anonymous(name for name in variance.names() if name != PREDICTION)
+            rows = records["scored"] if len(errors) == 1 else records["scored"] & (self._column(OUTPUT) == dvid)
+            censored = records["censored"][rows]
+            calls[rows] = call + censored
+            (neutral,), meanings = anonymous((variance,), PREDICTION)
             request = LikelihoodRequest(
-                variance.substitute(neutral),
-                columns,
+                neutral,
+                self.wiring.columns_among(meanings),
                 error.form == "LTBS",
                 bool(m.interaction),
                 error.autocorrelated,
-                self.model.data.blq if records["censored"][rows].any() else None,
+                self.model.data.blq if censored.any() else None,
                 m.channels,
                 error.form if error.form in DISCRETE else None,
             )
-            meanings |= {"half_life": of_output(CORRELATION_HALF_LIFE, dvid), "carry": of_output("carry", dvid)}
+            meanings = dict(meanings, half_life=of_output(CORRELATION_HALF_LIFE, dvid), carry=of_output("carry", dvid))
             if error.autocorrelated and dvid != 1:
                 self.wiring.allocate(meanings["carry"])
             for name, kernel in kernels_for(request).by_name.items():
                 self.wiring.connect(call + (name == "censored"), kernel, meanings)
         return calls
 
-    def _load_records(self, changes: Integers, occasion: Integers, likelihood: Integers) -> None:
-        m, records, begins = self.machine, self.records, self.starts[:-1]
+    def _load_records(self, changes: Mask, occasion: Integers, likelihood: Integers) -> None:
+        """At `changes`, individual parameters and rates are computed anew."""
+        m, records, table = self.machine, self.records, self.records.table
         m.wiring = self.wiring.table(m.calls + 2 * len(self.model.errors))
-        m.rows = np.column_stack([self.columns[name] for name in self.wiring.columns])
-        delivery = records["delivery"] * (self.inputs > 0)
-        repeats = np.where(self.constant, -1, records["repeats"])
-        steady = np.where(self.constant & (records["steady"] == SteadyState.NO), SteadyState.REPLACE, records["steady"])
-        m.events = np.column_stack(
-            [delivery, self.inputs, repeats, steady, records["reset"], likelihood, changes, occasion]
-        )
-        amounts = np.maximum.reduceat(
-            np.maximum(records["amount"], self.constant * records["rate"] * self.columns["interval"] / 100), begins
-        )
-        m.dose_scales = np.where(amounts > 0, amounts, amounts.max() or 1.0)
-        series = int(np.add.reduceat(np.bitwise_count(self.inputs), begins, dtype=int).max()) + 1
+        m.rows = np.array([self._column(name) for name in self.wiring.columns]).T
+        doses = table["delivery"] * (self.inputs > 0), self.inputs, records.repeats, records.steady
+        m.events = np.array([*doses, table["reset"], likelihood, changes, occasion]).T
+        m.dose_scales = records.dose_scales
+        series = int(np.add.reduceat(np.bitwise_count(self.inputs), m.starts[:-1], dtype=int).max()) + 1
         m.series, m.live = np.zeros((series, at.OLDEST + 1), np.int64), np.zeros(series, np.int64)
         m.doses = self.wiring.allocate("doses", series * m.dose_size)
-        most = int(np.add.reduceat(records["scored"], begins, dtype=int).max())
-        m.observations = self.wiring.allocate("observations", most * m.observation_size)
-        m.predictions = np.zeros(np.count_nonzero(records["scored"]))
+        m.observations = self.wiring.allocate("observations", int(records.samples.max()) * m.observation_size)
+        m.predictions = np.zeros(np.count_nonzero(table["scored"]))
 
     def _allocate_memory(self, coordinates: Coordinates) -> None:
         m, registers = self.machine, self.wiring.size | 1  # an odd stride spreads the chunks over the cache
         subjects, n, count, p = m.subjects, m.etas, m.variables, len(coordinates.names)
         m.stride, m.size, m.first_cell = abi.WIDTH * registers, p, len(coordinates.thetas)
         memory = np.zeros((m.all_directions // abi.LANES + 1) * m.stride + 8)
-        m.taylor = memory[-memory.ctypes.data % 64 // 8 :]
-        m.places = np.zeros((count, count), np.int64)
+        m.taylor = taylor = memory[-memory.ctypes.data % 64 // 8 :]
+        m.places = places = np.zeros((count, count), np.int64)
         for index, (a, b) in enumerate(self.directions):
-            place = m.places[a, b] = m.places[b, a] = index // abi.LANES * m.stride + index % abi.LANES
-            for eta in (eta for eta in (a, b) if eta < n):
-                m.taylor[place + (at.VARIABLES + eta) * abi.WIDTH] = 1.0
+            place = places[a, b] = places[b, a] = index // abi.LANES * m.stride + index % abi.LANES
+            for eta in (a, b):
+                if eta < n:
+                    taylor[place + (at.VARIABLES + eta) * abi.WIDTH] = 1.0
         for shape, names in (
             ((registers,), "values"),
             ((m.states + 1, m.states), "monodromy"),

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 import numpy as np
-import pandas as pd
 
-from mflc.compiler.catalogue import EFFECTS, RESPONSES, is_saturable
+from mflc.compiler.catalogue import EFFECTS
 from mflc.compiler.covariates import CATEGORICAL, Covariate, level_label
 from mflc.compiler.families import METABOLITE, RESPONSE
-from mflc.compiler.model import Model
+from mflc.compiler.model import ErrorModel, Model
 from mflc.compiler.outputs import OUTPUT, predictions_of
 from mflc.compiler.statistics import (
     OCCASION,
@@ -24,15 +23,15 @@ from mflc.compiler.statistics import (
     statistics_of,
     variance_names,
 )
-from mflc.compiler.system import AGE, ORAL_CMT, System, system_of
+from mflc.compiler.system import AGE, System, system_of
 from mflc.grammar.diagnostic import Diagnostic, MflError, Span
-from mflc.grammar.formula import Name
-from mflc.runtime.arrays import Floats, Integers, Mask
-from mflc.runtime.data.study import BY_DURATION, Delivery, Design, SteadyState, Study
+from mflc.grammar.formula import Formula, Name
+from mflc.runtime.arrays import Floats, Integers, Mask, median
+from mflc.runtime.data.study import Design, Study
 from mflc.runtime.fitting.covariates import Columns
+from mflc.runtime.fitting.doses import assign_doses, at_peaks, before_doses, check_routes, check_superposition
 from mflc.runtime.fitting.outputs import check_outcomes, check_outputs, output_column, output_designs
 
-_MAX_INPUTS = 32
 _MAX_ETAS = 100
 
 
@@ -75,37 +74,42 @@ def bind(model: Model, study: Study, *, scoring: bool = True) -> Binding:
     if model.other_errors:
         columns.values[OUTPUT] = output_column(model, study)
         for dvid, cut in error_cuts(model).items():
-            covariates[cut] = Covariate(
-                stated.get(cut, float(np.median(output_designs(model, study)[dvid].sampling_times)))
-            )
+            covariates[cut] = Covariate(stated.get(cut, median(output_designs(model, study)[dvid].sampling_times)))
     learnt = {*(e.covariate for e in effects), *error_cuts(model).values()}
-    model = replace(model, references=tuple(sorted((stated | {n: covariates[n].reference for n in learnt}).items())))
+    references = tuple(sorted((stated | {name: covariates[name].reference for name in learnt}).items()))
+    model = model if references == model.references else replace(model, references=references)
 
     _check_covariates(model, covariates, columns, scoring=scoring)
     _check_clock(system, bare, columns)
     columns.diagnostics += (doubt for name, doubt in study.reading.doubts.items() if name in names)
     _stop_on_errors(columns.diagnostics)
 
-    statistics = statistics_of(model, covariates) if covariates else bare
-    parameters = {name: columns.resolve(formula) for name, formula in statistics.parameters.items()}
-    variances = {dvid: columns.resolve(formula) for dvid, formula in statistics.variances.items()}
-    statistics = replace(statistics, parameters=parameters, variances=variances)
-    curves = [entry.density or entry.cumulative for entry in system.inputs]
-    system = system.rewritten(lambda f: f if f in curves and AGE in f.names() else columns.resolve(f))
-
+    statistics, system = _resolved(statistics_of(model, covariates) if learnt else bare, system, columns)
     _check_settings(model, statistics, columns)
-    inputs = _assign_doses(model, system, columns)
-    _check_superposition(model, columns)
-    _check_kappas(model, columns)
+    inputs = assign_doses(model, system, columns)
+    check_superposition(model, columns)
+    if model.iov.etas:
+        _check_occasions(model, columns, scoring=scoring)
     if scoring:
-        _check_occasions(model, columns)
-        _check_routes(model, system, inputs, columns)
+        check_routes(model, system, inputs, columns)
         check_outcomes(model, columns)
-        peaks = _at_peaks(study, system, inputs)
         for dvid, design in output_designs(model, study).items():
-            _check_observations(model, dvid, design, statistics, columns, peaks)
+            if (study.records["dv"][design.scored] <= 0).any():
+                _check_signs(model, dvid, design, columns, at_peaks(study, system, inputs))
+            _check_error(model, dvid, design, statistics, columns)
     _stop_on_errors(columns.diagnostics)
     return Binding(model, study, statistics, system, columns.values, inputs, tuple(dict.fromkeys(columns.diagnostics)))
+
+
+def _resolved(statistics: Statistics, system: System, columns: Columns) -> tuple[Statistics, System]:
+    """Each stays the same object if nothing in it changes, and so keeps what it has worked out."""
+    parameters = {name: columns.resolve(formula) for name, formula in statistics.parameters.items()}
+    variances = {dvid: columns.resolve(formula) for dvid, formula in statistics.variances.items()}
+    if (parameters, variances) != (statistics.parameters, statistics.variances):
+        statistics = replace(statistics, parameters=parameters, variances=variances)
+    curves = [entry.density or entry.cumulative for entry in system.inputs]
+    resolved = {f: f if f in curves and AGE in f.names() else columns.resolve(f) for f in system.formulas()}
+    return statistics, system if list(resolved) == list(resolved.values()) else system.rewritten(resolved.__getitem__)
 
 
 def _stop_on_errors(diagnostics: list[Diagnostic]) -> None:
@@ -178,150 +182,52 @@ def _check_settings(model: Model, statistics: Statistics, columns: Columns) -> N
             columns.diagnostics.append(Diagnostic("value-bounds", message, setting.span))
 
 
-def _assign_doses(model: Model, system: System, columns: Columns) -> Integers:
-    records, design = columns.study.records, columns.study.design
-    dosed, delivery = design.dosed, records["delivery"]
-
-    def refuse(rows: Mask, code: str, message: str, hint: str) -> None:
-        if rows.any():
-            columns.fault(code, message, hint, int(rows.argmax()))
-
-    if not system.inputs:
-        if dosed.any():
-            columns.warn(
-                "dose-route", "the model has no drug, so doses act only through TAD", None, int(dosed.argmax())
-            )
-        return np.zeros(len(records), np.int64)
-    if len(system.inputs) > _MAX_INPUTS:
-        columns.fault("dose-inputs", f"a model may have {_MAX_INPUTS} inputs")
-    cmt, inputs, shares = records["cmt"], np.zeros(len(records), np.int64), np.zeros(len(records), np.int64)
-    if all(entry.cmt is None for entry in system.inputs):
-        coded = dosed & (cmt > 0)
-        hint = "ROUTE(IVORAL) reads 1 as oral and 2 as intravenous; DOSE(compartment, cmt = n) routes any number"
-        refuse(coded & (cmt != cmt[coded.argmax()]), "dose-route", "the doses go to more than one compartment", hint)
-    elif model.route == "IVORAL" and not model.definitions.inputs and not cmt[dosed].any():
-        refuse(dosed, "dose-route", "nothing tells oral from intravenous doses", "add ADMID or CMT: 1 oral, 2 IV")
-    for k, entry in enumerate(system.inputs[:_MAX_INPUTS]):
-        taken = dosed if entry.cmt is None else dosed & (np.maximum(cmt, ORAL_CMT) == entry.cmt)
-        inputs |= taken.astype(np.int64) << k
-        shares += taken
-        doubt = columns.study.reading.doubts.get(BY_DURATION)
-        if doubt and entry.bioavailability and (taken & (delivery == Delivery.INFUSION)).any():
-            columns.diagnostics.append(doubt)
-        own = any(i.duration or i.rate for i in model.definitions.inputs)
-        if entry.density or entry.cumulative or (entry.duration and not own):
-            infused = taken & np.isin(delivery, (Delivery.INFUSION, Delivery.CONSTANT_INFUSION))
-            message = f"ABSORPTION({model.structure.absorption}) shapes the input itself, but this dose has a RATE"
-            refuse(infused, "dose-rate", message, "for infusions use ROUTE(IV), or ROUTE(IVORAL)")
-        route = "IV" if model.route == "IV" or entry.cmt not in (None, ORAL_CMT) else "ORAL"
-        for kind, option, code in ((Delivery.MODELLED_RATE, "rate", -1), (Delivery.MODELLED_DURATION, "duration", -2)):
-            if not getattr(entry, option):
-                hint = f"PARAMETER(D1); INIT(POP_D1, 1); DOSE({route}, {option} = D1)".replace(
-                    "D1", f"{option[0].upper()}1"
-                )
-                refuse(taken & (delivery == kind), "dose-rate", f"RATE = {code} asks the model for a {option}", hint)
-    numbers = ", ".join(str(n) for n in sorted({entry.cmt or 0 for entry in system.inputs}))
-    refuse(
-        dosed & (shares == 0),
-        "dose-route",
-        "no input of the model takes this dose",
-        f"its CMT must be one of {numbers}",
-    )
-    refuse(
-        (shares > 1) & (records["rate"] > 0), "dose-rate", "a dose with a RATE cannot be split", "give it its own CMT"
-    )
-    return inputs
-
-
-def _check_superposition(model: Model, columns: Columns) -> None:
-    """Steady states add up only in a linear model. Two inhibitions of 60% would leave a negative response."""
-    if not (added := columns.study.records["steady"] == SteadyState.ADD).any():
-        return
-    structure, extension = model.structure, model.structure.extension
-    message, hint = "SS = 2 adds up steady states, which is wrong under ", "give the doses with ADDL and II"
-    turnover = extension.response[2:]
-    if extension.tmdd or (turnover and not (turnover == ("PRODUCTION",) and RESPONSES[extension.response[1]].linear)):
-        cause = "TMDD" if extension.tmdd else "an indirect response"
-        columns.fault("dose-steady", message + cause, hint, int(added.argmax()))
-    elif is_saturable(structure):
-        columns.warn("dose-steady", message + "saturable elimination, as in NONMEM", hint, int(added.argmax()))
-
-
-def _check_routes(model: Model, system: System, inputs: Integers, columns: Columns) -> None:
-    fixed = any(s.name == "POP_BIO" and s.fixed for s in model.settings)
-    if model.route == "IVORAL" and len(system.inputs) == 2 and "BIO" in system.names() and not fixed:
-        for bit, absent, route in ((1, "oral", "IV"), (2, "intravenous", "ORAL")):
-            if not (inputs & bit).any():
-                columns.fault("dose-route", f"no dose is {absent}, so the data cannot give BIO", f"use ROUTE({route})")
-
-
-def _check_kappas(model: Model, columns: Columns) -> None:
-    if model.iov.etas and (most := _most_occasions(columns)) * len(model.iov.etas) > _MAX_ETAS:
+def _check_occasions(model: Model, columns: Columns, *, scoring: bool) -> None:
+    visits = np.unique(columns.study.design.subject + 1j * columns.values[OCCASION])
+    most = int(np.bincount(visits.real.astype(int)).max())
+    if most * len(model.iov.etas) > _MAX_ETAS:
         columns.fault("data-occasions", f"{most} occasions give a subject more than {_MAX_ETAS} random effects")
-
-
-def _check_occasions(model: Model, columns: Columns) -> None:
-    if model.iov.etas and _most_occasions(columns) < 2:
+    if scoring and most < 2:
         columns.fault("data-occasions", "IOV needs subjects with two or more occasions, and OCC gives each one")
 
 
-def _most_occasions(columns: Columns) -> int:
-    pairs = pd.DataFrame({"subject": columns.study.design.subject, "occasion": columns.values[OCCASION]})
-    return int(pairs.drop_duplicates()["subject"].value_counts().max())
+def _prediction(model: Model, dvid: int) -> Formula | None:
+    """None is the drug's concentration."""
+    return predictions_of(model.structure.extension, model.definitions).get(dvid, Name(OUTPUT))
 
 
-def _check_observations(
-    model: Model, dvid: int, design: Design, statistics: Statistics, columns: Columns, peaks: Mask
-) -> None:
-    """Of one output."""
-    records, error = columns.study.records, model.errors[dvid]
-    prediction = predictions_of(model.structure.extension, model.definitions).get(dvid, Name(OUTPUT))
-    measured = design.scored & ~records["censored"]
-    relative = error.form == "LTBS" or (error.variance is None and error.form in ("PROP", "POWER"))
-    peaks = peaks & (prediction is None)
-    if (misplaced := measured & peaks & (records["dv"] == 0)).any():
+def _is_relative(error: ErrorModel) -> bool:
+    return error.form == "LTBS" or (error.variance is None and error.form in ("PROP", "POWER"))
+
+
+def _check_signs(model: Model, dvid: int, design: Design, columns: Columns, peaks: Mask) -> None:
+    """One output's samples of zero or less."""
+    dv, error, prediction = design.records["dv"], model.errors[dvid], _prediction(model, dvid)
+    measured, peaks = design.scored & ~design.records["censored"], peaks & (prediction is None)
+    if (misplaced := measured & peaks & (dv == 0)).any():
         message = f"{np.count_nonzero(misplaced)} samples of 0 are scored as the peak of the bolus just above them"
         columns.warn("data-order", message, "a pre-dose sample belongs above its dose", int(misplaced.argmax()))
-    vanishes = prediction in (None, Name(METABOLITE))  # before any drug
-    drugged = ~design.undosed | peaks | (not model.data.dosed or prediction == Name(RESPONSE))
-    impossible = measured & ((records["dv"] <= 0) & drugged if error.form == "LTBS" else records["dv"] < 0)
-    if relative and impossible.any():
-        message = f"DV is {records['dv'][impossible.argmax()]:g}, which ERROR({error.form}) cannot give"
+    if _is_relative(error):
+        drugged = ~design.undosed | peaks | (not model.data.dosed or prediction == Name(RESPONSE))
+        impossible = measured & ((dv <= 0) & drugged if error.form == "LTBS" else dv < 0)
+        message = f"DV is {dv[impossible.argmax()]:g}, which ERROR({error.form}) cannot give"
         hint = "COLUMN(LOG_DV = DV) declares logarithms; otherwise use ERROR(COMBINED), BLQ or FILTER"
-        columns.fault("data-sign", message, hint, int(impossible.argmax()))
-    early = design.scored & design.undosed & ((model.route == "ORAL") | _before_doses(columns.study))
-    if relative and early.any() and vanishes:
-        message = f"{early.sum()} samples precede any drug; under ERROR({error.form}) they add a constant to the OFV"
-        columns.warn(
-            "data-predose", message, "ERROR(COMBINED) lets them inform the additive error", int(early.argmax())
-        )
-    zero = {s.name for s in model.settings if s.fixed and s.value == 0}
-    if (
-        sigmas := {name for name in statistics.variances[dvid].names() if name.startswith("SIGMA_")}
-    ) and sigmas <= zero:
+        columns.refuse(impossible, "data-sign", message, hint)
+
+
+def _check_error(model: Model, dvid: int, design: Design, statistics: Statistics, columns: Columns) -> None:
+    """One output's error model."""
+    error = model.errors[dvid]
+    if _is_relative(error) and _prediction(model, dvid) in (None, Name(METABOLITE)):  # zero before any drug
+        early = design.scored & design.undosed & (model.route == "ORAL" or before_doses(columns.study))
+        if count := np.count_nonzero(early):
+            message = f"{count} samples precede any drug; under ERROR({error.form}) they add a constant to the OFV"
+            hint = "ERROR(COMBINED) lets them inform the additive error"
+            columns.warn("data-predose", message, hint, int(early.argmax()))
+    sigmas = {name for name in statistics.variances[dvid].names() if name.startswith("SIGMA_")}
+    if sigmas and sigmas <= {s.name for s in model.settings if s.fixed and s.value == 0}:
         columns.fault("error-none", "the residual variance is fixed at zero, so no sample has a likelihood")
-    if error.autocorrelated and records["censored"][design.scored].any():
+    if error.autocorrelated and design.records["censored"][design.scored].any():
         columns.fault("error-censored", f"autocorrelated errors cannot be combined with BLQ({model.data.blq})")
     if PREDICTION in columns.values and PREDICTION in statistics.variance.names():
         columns.fault("data-name", "the column F hides the prediction in the error model", "rename it with DERIVE")
-
-
-def _before_doses(study: Study) -> Mask:
-    design = study.design
-    before: Mask = np.maximum.accumulate(np.where(design.dosed, design.period, 0)) != design.period
-    return before
-
-
-def _at_peaks(study: Study, system: System, inputs: Integers) -> Mask:
-    """The records that follow a bolus into the central compartment at the same time."""
-    design, records = study.design, study.records
-    direct = sum(
-        1 << k
-        for k, i in enumerate(system.inputs[:_MAX_INPUTS])
-        if i.compartment == "CENTRAL" and not (i.lag or i.duration or i.rate or i.density or i.cumulative)
-    )
-    boluses = (records["delivery"] == Delivery.BOLUS) & (inputs & direct > 0)
-    latest = np.maximum.accumulate(np.where(boluses, np.arange(len(records)), 0))
-    peaks: Mask = boluses[latest] & (design.period[latest] == design.period)
-    peaks &= records["time"][latest] == records["time"]
-    return peaks

@@ -1,7 +1,7 @@
 """Population parameters by name, and the unconstrained coordinates in which the optimiser moves them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -25,11 +25,17 @@ class EtaPlace(NamedTuple):
     occasion: int = 0
 
 
-def link_of(theta: Theta, model: Model) -> int:
-    start = next((s.value for s in model.settings if s.name == theta.name and s.value is not None), None)
+def links_of(model: Model, statistics: Statistics) -> dict[str, int]:
+    """Of the estimated thetas."""
+    fixed = fixed_names(model, statistics)
+    starts = {s.name: s.value for s in reversed(model.settings) if s.value is not None}
     combined = (dvid for dvid, error in model.errors.items() if error.form == "COMBINED")
-    if theta.name in (of_output(name, dvid) for dvid in combined for name in ("SIGMA_ADD", "SIGMA_PROP")):
-        return VARIANCE  # either part may vanish
+    parts = {of_output(name, dvid) for dvid in combined for name in ("SIGMA_ADD", "SIGMA_PROP")}  # either may vanish
+    thetas = (theta for name, theta in statistics.thetas.items() if name not in fixed)
+    return {theta.name: VARIANCE if theta.name in parts else _link(theta, starts.get(theta.name)) for theta in thetas}
+
+
+def _link(theta: Theta, start: float | None) -> int:
     if theta.lower < 0 or (start == 0 and not theta.name.startswith("SIGMA_")):
         return LINEAR
     return LOGIT if (theta.lower, theta.upper) == (0, 1) and start != 1 else LOG
@@ -45,10 +51,9 @@ def fixed_names(model: Model, statistics: Statistics) -> frozenset[str]:
 class Coordinates:
     """The estimated thetas in the given order, then the free elements of Ω's Cholesky factor."""
 
-    def __init__(self, model: Model, statistics: Statistics, thetas: Sequence[str], occasions: int) -> None:
+    def __init__(self, model: Model, statistics: Statistics, links: Mapping[str, int], occasions: int) -> None:
         self.model, self.statistics, self.fixed = model, statistics, fixed_names(model, statistics)
-        self.thetas = [statistics.thetas[name] for name in thetas]
-        self.links = [link_of(theta, model) for theta in self.thetas]
+        self.thetas, self.links = [statistics.thetas[name] for name in links], list(links.values())
         effects = random_effects(model)
 
         def places(level: str, occasion: int = 0) -> list[EtaPlace]:
@@ -64,7 +69,7 @@ class Coordinates:
                 together = (row.level, row.occasion) == (column.level, column.occasion)
                 if a == b or (together and pair in effects[row.level].covariances):
                     self.elements[a, b] = variance_name(row.level, *pair)
-        self.names = [*thetas, *dict.fromkeys(name for name in self.elements.values() if name not in self.fixed)]
+        self.names = [*links, *dict.fromkeys(name for name in self.elements.values() if name not in self.fixed)]
         size = len(self.etas)
         self.cells = np.full((size, size), -1)
         for cell, name in self.elements.items():
@@ -104,10 +109,10 @@ class Coordinates:
     def encode(self, values: Values) -> Floats:
         x, values = np.empty(len(self.names)), self._levelled(values, 1)
         x[: len(self.thetas)] = [self._encode(k, values[theta.name]) for k, theta in enumerate(self.thetas)]
-        omega = np.zeros_like(self.given)
+        omega = np.zeros(self.given.shape)
         for (a, b), name in self.elements.items():
             omega[a, b] = omega[b, a] = self.held.get(name, values[name])
-        factor = self._cholesky(omega / np.outer(self.eta_scales, self.eta_scales))
+        factor = self._cholesky(omega / (self.eta_scales[:, None] * self.eta_scales))
         for a, b in self.elements:
             if self.cells[a, b] >= 0:
                 x[self.cells[a, b]] = math.asinh(factor[a, a]) if a == b else factor[a, b] / 3
@@ -116,7 +121,9 @@ class Coordinates:
     def decode(self, x: Floats, factor: Floats) -> dict[str, float]:
         """`factor` is the Cholesky factor of Ω at x."""
         values = {}
-        for theta, link, scale, position in zip(self.thetas, self.links, self.scales, x, strict=False):
+        for theta, link, scale, position in zip(
+            self.thetas, self.links, self.scales.tolist(), x.tolist(), strict=False
+        ):
             if link == VARIANCE:
                 values[theta.name] = scale * (math.sinh(position) ** 2 + SMALLEST_SD**2)
             else:
@@ -146,7 +153,7 @@ class Coordinates:
     def _cholesky(self, omega: Floats) -> Floats:
         """Of the scaled Ω less its ridge, or as much of that as it has. The nudge admits a singular matrix."""
         try:
-            ridge = min(max(np.linalg.eigvalsh(omega).min(initial=1), 0), SMALLEST_SD**2)
+            ridge = max(min([SMALLEST_SD**2, *np.linalg.eigvalsh(omega).tolist()]), 0)
             return np.linalg.cholesky(omega + np.diag(1e-12 * (omega.diagonal() + 1) - ridge))
         except np.linalg.LinAlgError:
             names = {name for (a, b), name in self.elements.items() if a != b} or set(self.elements.values())

@@ -10,19 +10,23 @@ from mflc.compiler.covariates import Covariate, Level
 from mflc.compiler.statistics import TIME_AFTER_DOSE
 from mflc.grammar.diagnostic import Diagnostic, Span
 from mflc.grammar.formula import Apply, Formula, Name, Number, Text
-from mflc.runtime.arrays import Floats
+from mflc.runtime.arrays import Floats, Mask, median
 from mflc.runtime.data.columns import category_key
 from mflc.runtime.data.formulas import OPERATIONS
-from mflc.runtime.data.study import Study
+from mflc.runtime.data.study import Study, per_study
 
 MAX_LEVELS = 50
 
 
+@np.errstate(all="ignore")
 def calculate(formula: Formula, values: Mapping[str, Floats | float]) -> Floats:
+    return _value(formula, values)
+
+
+def _value(formula: Formula, values: Mapping[str, Floats | float]) -> Floats:
     if isinstance(formula, Apply):
         operation = np.where if formula.operator == "IF" else OPERATIONS[formula.operator]
-        with np.errstate(all="ignore"):
-            return np.asarray(operation(*(calculate(argument, values) for argument in formula.arguments)), float)
+        return np.asarray(operation(*[_value(argument, values) for argument in formula.arguments]), float)
     assert isinstance(formula, Name | Number)
     return np.asarray(values[formula.name] if isinstance(formula, Name) else formula.value, float)
 
@@ -36,6 +40,12 @@ class Columns:
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
     def add(self, name: str, reference: Level | None, *, categorical: bool) -> Covariate:
+        covariate, self.values[name], diagnostics = _covariate(self.study, name, reference, categorical)
+        self.diagnostics += diagnostics
+        return covariate
+
+    def learn(self, name: str, reference: Level | None, categorical: bool) -> tuple[Covariate, Floats]:
+        """The facts of a column, and its values with the gaps filled."""
         study, design = self.study, self.study.design
         column = (
             design.time_after_dose if name == TIME_AFTER_DOSE and name not in study.columns else study.columns[name]
@@ -46,10 +56,10 @@ class Columns:
             column, known = np.ones_like(column), ~known
         distinct = np.unique(column[known])
         if categorical or labels:
-            pairs = np.unique(np.column_stack([design.subject, column])[known], axis=0)
-            centre = distinct[np.unique(pairs[:, 1], return_counts=True)[1].argmax()]
+            held = np.unique(design.subject[known] * len(distinct) + distinct.searchsorted(column[known]))
+            centre = distinct[np.bincount(held % len(distinct)).argmax()]  # the level that most subjects have
         elif name == TIME_AFTER_DOSE:
-            centre = np.median(design.sampling_times)
+            centre = median(design.sampling_times)
         else:
             centre = study.median(name)
         if reference is not None:
@@ -61,16 +71,18 @@ class Columns:
         def level(code: float) -> Level:
             return labels[int(code)] if labels and 0 <= code < len(labels) else float(code)
 
-        self.values[name] = column if known.all() else self._filled(name, column, centre, level(centre))
+        filled = column if known.all() else self._filled(name, column, centre, level(centre))
         levels = tuple(map(level, distinct)) if categorical else ()
         stated = reference if isinstance(reference, str) and centre < 0 else level(centre)
-        return Covariate(stated, float(distinct[0]), float(distinct[-1]), levels)
+        return Covariate(stated, float(distinct[0]), float(distinct[-1]), levels), filled
 
     def resolve(self, formula: Formula) -> Formula:
         """Replaces each largest part that depends on columns alone by a column of its own."""
         if not isinstance(formula, Apply):
             return self._coded(formula)
         names = formula.names()
+        if self.values.keys().isdisjoint(names) and Text not in map(type, formula.leaves):
+            return formula
         if not names or not self.values.keys() >= set(names):
             return Apply(formula.operator, tuple(map(self.resolve, formula.arguments)))
         if (text := str(formula)) not in self.values:
@@ -79,6 +91,11 @@ class Columns:
 
     def fault(self, code: str, message: str, hint: str | None = None, record: int | None = None) -> None:
         self.diagnostics.append(Diagnostic(code, message, self._span(record), hint))
+
+    def refuse(self, rows: Mask, code: str, message: str, hint: str | None = None) -> None:
+        """A fault at the first of these records, if there is any."""
+        if rows.any():
+            self.fault(code, message, hint, int(rows.argmax()))
 
     def warn(self, code: str, message: str, hint: str | None = None, record: int | None = None) -> None:
         self.diagnostics.append(Diagnostic(code, message, self._span(record), hint, "warning"))
@@ -127,3 +144,11 @@ class Columns:
                     "covariate-missing", f"a missing {name} takes {remedy} (ID {listed})", record=int(rows.argmax())
                 )
         return np.where(np.isnan(filled), centre, filled)
+
+
+@per_study
+def _covariate(
+    study: Study, name: str, reference: Level | None, categorical: bool
+) -> tuple[Covariate, Floats, list[Diagnostic]]:
+    columns = Columns(study)
+    return *columns.learn(name, reference, categorical), columns.diagnostics

@@ -276,7 +276,7 @@ def _result(problem: Problem, x: Floats, values: Values, modes: Modes, failure: 
         0,
         problem.machine.evaluations,
         (*binding.diagnostics, *_out_of_range(problem, x, modes)),
-        levels={k: math.exp(np.log(d.concentrations).mean()) for k, d in output_designs(model, study).items()},
+        levels={dvid: design.geometric_mean for dvid, design in output_designs(model, study).items()},
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from mflc.compiler.catalogue import OF_RESPONSE, VANISHING, drug_parameters, error_parameters
+from mflc.compiler.catalogue import OF_RESPONSE, VANISHING, builtins_of, drug_parameters, error_parameters
 from mflc.compiler.catalogue.entries import Kinetics, Samples
 from mflc.compiler.effects import response_parameters
 from mflc.compiler.model import NO_DRUG
@@ -14,6 +14,7 @@ from mflc.compiler.outputs import of_output
 from mflc.compiler.statistics import CORRELATION_HALF_LIFE, ERROR_THETAS, declared_in, eta_name
 from mflc.grammar.diagnostic import Diagnostic, MflError
 from mflc.grammar.formula import Name
+from mflc.runtime.arrays import median
 from mflc.runtime.fitting.coordinates import Values
 from mflc.runtime.fitting.covariates import calculate
 from mflc.runtime.fitting.outputs import output_designs
@@ -35,18 +36,13 @@ def typical_value(problem: Problem, name: str, thetas: Values) -> float:
     binding = problem.binding
     etas = {eta_name(eta.level, eta.parameter): 0.0 for eta in problem.coordinates.etas}
     values = calculate(binding.statistics.inline(Name(name)), {**binding.columns, **thetas, **etas})
-    return float(np.median(values) if values.ndim else values)
+    return median(values) if values.ndim else float(values)
 
 
 def default_values(problem: Problem, fitted: Values) -> dict[str, float]:
     """The values to scatter restarts about: those of the usual proportions, at the scale that `fitted` has."""
     statistics = problem.binding.statistics
-    guesses = _Guesses(problem, fitted)
-    usual = (
-        {f"POP_{name}" for name in guesses.structural(1.0, 1.0)}
-        - {"POP_CL", "POP_VC"}
-        - extension_thetas(problem.binding)
-    )
+    usual = {f"POP_{name}" for name in _builtin(problem)} - {"POP_CL", "POP_VC"} - extension_thetas(problem.binding)
     usual.update(problem.coordinates.elements.values())
     for dvid in problem.binding.model.errors:
         additive, proportional, power = (of_output(name, dvid) for name in ERROR_THETAS[:3])
@@ -128,10 +124,20 @@ def _lendable(problem: Problem, parent: Estimate) -> dict[str, float]:
 def values_from_data(problem: Problem, start: Values) -> dict[str, float]:
     """A start that owes nothing to the spec's structural values, in case those were far off."""
     guesses = _Guesses(problem, start)
-    derived = {f"POP_{name}" for name in guesses.structural(1.0, 1.0)} | {*problem.coordinates.elements.values()}
+    derived = {f"POP_{name}" for name in _builtin(problem)} | {*problem.coordinates.elements.values()}
     derived = (derived | guesses.others.keys()) - extension_thetas(problem.binding)
     kept = {name: value for name, value in start.items() if name not in derived or name in problem.coordinates.fixed}
     return _complete(_Guesses(problem, kept))
+
+
+def _builtin(problem: Problem) -> set[str]:
+    """The individual parameters that the data suggest a value for."""
+    structure = problem.binding.model.structure
+    if structure == NO_DRUG:
+        return set()
+    counts = {"QP": structure.peripherals, "VP": structure.peripherals}
+    counts |= dict.fromkeys(("QPM", "VPM"), structure.extension.peripherals)
+    return {*builtins_of(structure), *(f"{stem}{j + 1}" for stem, count in counts.items() for j in range(count))}
 
 
 def _complete(guesses: "_Guesses") -> dict[str, float]:
@@ -152,7 +158,7 @@ class _Guesses:
         self.design = self.designs[1]
         statistics = problem.binding.statistics
         self.others = self._neutral()
-        meanings = self.structural(1.0, 1.0)
+        meanings = _builtin(problem)
         if "SLOPE" in meanings:
             problem.coordinates.least_scales["POP_SLOPE"] = self.structural(1.0, known.get("POP_VC", 1.0))["SLOPE"]
         self.open = [name for name in statistics.thetas if name not in known and name not in self.others]
@@ -160,9 +166,9 @@ class _Guesses:
             hint = f"add INIT({unknown[0]}, value)"
             raise MflError(Diagnostic("value-missing", f"{name} needs a starting value", hint=hint) for name in unknown)
         # In PARAMETER(CL = POP_CL * WT), POP_CL is not the clearance.
-        defined = {p.name for p in declared_in(problem.binding.model).parameters if p.formula} & meanings.keys()
+        defined = {p.name for p in declared_in(problem.binding.model).parameters if p.formula} & meanings
         if problem.binding.model.allometry:
-            defined |= meanings.keys()
+            defined |= meanings
         ones = {name: 1.0 for name in statistics.thetas if name.removeprefix("POP_") in meanings}
         ratios = {
             name: typical_value(problem, name, self.others | dict(known) | ones)
@@ -171,11 +177,10 @@ class _Guesses:
         self.ratios = {name: ratio for name, ratio in ratios.items() if 0 < ratio < math.inf and f"POP_{name}" in ones}
 
     def at(self, rate: float, volume: float, *, final: bool = True) -> dict[str, float]:
-        structural = self.structural(rate, volume)
+        structural = self.structural(rate, volume) if self.open else {}
         values = {name: structural[name[4:]] / self.ratios.get(name[4:], 1.0) for name in self.open}
-        values = {
-            name: (self.others | values | dict(self.known))[name] for name in self.problem.binding.statistics.thetas
-        }
+        given = {**self.others, **values, **self.known}
+        values = {name: given[name] for name in self.problem.binding.statistics.thetas}
         coordinates = self.problem.coordinates
         for name in self.open:
             if final and not values[name] < self.problem.binding.statistics.thetas[name].upper:
@@ -222,8 +227,8 @@ class _Guesses:
         first = float(self.design.sampling_times[0])
         levels = self.design.concentrations[[0, len(self.design.concentrations) // 2, -1]] / model.data.scale
         absorption = known.get("POP_MAT") or known.get("POP_MDT") or min(self.design.peak_time / 3, 0.3 / rate)
-        lowest, median, highest = levels.tolist()
-        kinetics = Kinetics(clearance, volume, absorption, first, lowest, median, highest, known)
+        lowest, middle, highest = levels.tolist()
+        kinetics = Kinetics(clearance, volume, absorption, first, lowest, middle, highest, known)
         values = {name: parameter.start(kinetics) for name, parameter in drug_parameters(structure).items()}
         for j in range(1, structure.peripherals + 1):
             values |= {f"QP{j}": clearance * 0.3 ** (j - 1), f"VP{j}": volume * 0.5 * 2 ** (j - 1)}
@@ -249,7 +254,7 @@ def _scan(problem: Problem, guesses: _Guesses) -> dict[str, float]:
             if not usable.any():
                 break
             misses = np.log(np.maximum(predicted[usable], 1e-300) / observed[usable])
-            excess = float(np.clip(np.median(misses), -20, 20)) * ("POP_VC" in guesses.open)
+            excess = float(min(max(median(misses), -20), 20)) * ("POP_VC" in guesses.open)
             volume *= math.exp(excess)
             if (loss := np.minimum(np.abs(misses - excess), 5).mean()) < least:
                 best, least = (float(rate), volume), loss

@@ -1,36 +1,33 @@
 """The columns that likelihood kernels read, and with them the floors that keep every likelihood finite."""
 
 from collections.abc import Mapping
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mflc.compiler.model import ErrorModel, Model
+from mflc.compiler.model import Model
 from mflc.runtime.arrays import Floats
 from mflc.runtime.data.formulas import OPERATIONS
-from mflc.runtime.data.study import Design, Study
+from mflc.runtime.data.study import Design, Study, per_study
 from mflc.runtime.fitting.outputs import output_designs, with_error
 
 _OWN_COLUMNS = ("LTBS", "POISSON", "BINARY")
-_columns: WeakKeyDictionary[Study, dict[object, dict[str, Floats]]] = WeakKeyDictionary()
 
 
 def observation_columns(model: Model, study: Study) -> Mapping[str, Floats]:
     """The floors depend on the data alone, so no parameter can move them. Each output has its own."""
-    known = _columns.setdefault(study, {})
-    if (
-        kind := tuple((k, e.form * (e.form in _OWN_COLUMNS), e.autocorrelated) for k, e in model.errors.items())
-    ) not in known:
-        columns: dict[str, Floats] = {}
-        for dvid, design in output_designs(model, study).items():
-            for name, column in _of_output(model.errors[dvid], design, study).items():
-                columns[name] = np.where(design.scored, column, columns[name]) if name in columns else column
-        known[kind] = columns
-    return known[kind]
+    columns: dict[str, Floats] = {}
+    for dvid, design in output_designs(model, study).items():
+        error = model.errors[dvid]
+        own = _of_output(study, design, error.form * (error.form in _OWN_COLUMNS), error.autocorrelated)
+        columns |= {
+            n: np.where(design.scored, column, columns[n]) if n in columns else column for n, column in own.items()
+        }
+    return columns
 
 
-def _of_output(error: ErrorModel, design: Design, study: Study) -> dict[str, Floats]:
-    dv, smallest, logarithmic = study.records["dv"], design.concentrations[0], error.form == "LTBS"
+@per_study
+def _of_output(study: Study, design: Design, form: str, autocorrelated: bool) -> Mapping[str, Floats]:
+    dv, smallest, logarithmic = study.records["dv"], design.concentrations[0], form == "LTBS"
     early = design.scored & design.undosed
     # A DV of zero is known no better than the smallest measured value with a CV of 10%.
     floor = np.where(dv > 0, smallest / 1000, smallest / 10) ** 2
@@ -40,14 +37,14 @@ def _of_output(error: ErrorModel, design: Design, study: Study) -> dict[str, Flo
     observed = np.log(np.where(dv > 0, dv, smallest)) if logarithmic else dv
     columns = {
         "observed": observed,
-        "floor": np.full_like(floor, 1e-12) if error.form in _OWN_COLUMNS else floor,
+        "floor": np.full_like(floor, 1e-12) if form in _OWN_COLUMNS else floor,
         "lowest": np.full_like(floor, smallest / 1000),
         "undosed": early.astype(float),
         "blank": np.where(censored, 0, np.log(background) + dv**2 / background - 2 * observed * logarithmic),
     }
-    if error.form == "POISSON":
+    if form == "POISSON":
         columns["blank"] = 2 * OPERATIONS["LGAMMA"](np.abs(dv) + 1)
-    if error.autocorrelated:
+    if autocorrelated:
         rows = np.flatnonzero(design.scored)
         gaps = np.diff(study.records["time"][rows], prepend=0)
         output = study.columns.get("DVID", np.zeros(len(dv)))[rows]

@@ -7,7 +7,7 @@ from mflc.compiler.outputs import OUTPUT
 from mflc.compiler.statistics import columns_used
 from mflc.grammar.statements import DISCRETE
 from mflc.runtime.arrays import Floats, Mask
-from mflc.runtime.data.study import Design, Study
+from mflc.runtime.data.study import Design, Study, per_study
 from mflc.runtime.fitting.covariates import Columns
 
 
@@ -31,6 +31,8 @@ def output_designs(model: Model, study: Study) -> dict[int, Design]:
 def with_error(model: Model, study: Study, *forms: str) -> Mask:
     """The records whose output has one of these error forms."""
     outputs = [dvid for dvid, error in model.errors.items() if error.form in forms]
+    if not model.other_errors:
+        return np.full(len(study.records), bool(outputs))
     return np.isin(output_column(model, study), outputs)
 
 
@@ -60,18 +62,23 @@ def check_outputs(model: Model, columns: Columns, *, scoring: bool) -> None:
         columns.fault("data-outputs", f"the model has the outputs {listed}, and the dataset has no DVID", hint)
     else:
         read = columns_used(model) if own.prediction else ()
-        for name in (name for name in (OUTPUT, "CMT") if name in study.columns):
-            codes = np.nan_to_num(study.columns[name], nan=float(name == OUTPUT and name not in study.levels))
-            coded = scored & ((codes > 0) | (name == OUTPUT or name in study.levels))  # a CMT of 0 is the default
-            if not (other := coded & (codes != codes[coded.argmax()])).any():
-                continue
-            if not any(_tells_apart(columns.values[column][coded], codes[coded]) for column in read):
-                message = (
-                    f"the samples have more than one {name}, and {'no DVID' if several else 'the model one output'}"
-                )
-                hint = f"keep one with FILTER({name} == ...), or add PREDICTION(formula, dvid = 2)"
-                columns.fault("data-outputs", message, hint, int(other.argmax()))
-            break
+        for name in (OUTPUT, "CMT"):
+            if name in study.columns and (found := _mixed_codes(study, name)):
+                codes, coded, other = found
+                if not any(_tells_apart(columns.values[column][coded], codes) for column in read):
+                    lack = "no DVID" if several else "the model one output"
+                    hint = f"keep one with FILTER({name} == ...), or add PREDICTION(formula, dvid = 2)"
+                    columns.refuse(other, "data-outputs", f"the samples have more than one {name}, and {lack}", hint)
+                break
+
+
+@per_study
+def _mixed_codes(study: Study, name: str) -> tuple[Floats, Mask, Mask] | None:
+    """If the samples have more than one: their codes, their records, and those whose code is not the first."""
+    codes = np.nan_to_num(study.columns[name], nan=float(name == OUTPUT and name not in study.levels))
+    coded = study.design.scored & ((codes > 0) | (name == OUTPUT or name in study.levels))  # a CMT of 0 is the default
+    other = coded & (codes != codes[coded.argmax()])
+    return (codes[coded], coded, other) if other.any() else None
 
 
 def _tells_apart(values: Floats, codes: Floats) -> bool:
@@ -89,10 +96,9 @@ def check_outcomes(model: Model, columns: Columns) -> None:
         ("BINARY", (dv != 0) & (dv != 1), "0 or 1"),
     ):
         rows = records["scored"] & with_error(model, columns.study, form)
-        if (rows & wrong).any():
-            row = int((rows & wrong).argmax())
-            hint = "name the output that it is meant for, as in ERROR(" + form + ", dvid = 2)"
-            message = f"DV is {dv[row]:g}, and ERROR({form}) needs {rule}"
-            columns.fault("data-outcome", message, hint if model.other_errors else None, row)
-        elif (censored := rows & records["censored"]).any():
-            columns.fault("error-censored", f"ERROR({form}) takes no censored sample", None, int(censored.argmax()))
+        if (wrong := rows & wrong).any():
+            message = f"DV is {dv[wrong.argmax()]:g}, and ERROR({form}) needs {rule}"
+            hint = f"name the output that it is meant for, as in ERROR({form}, dvid = 2)"
+            columns.refuse(wrong, "data-outcome", message, hint if model.other_errors else None)
+        else:
+            columns.refuse(rows & records["censored"], "error-censored", f"ERROR({form}) takes no censored sample")

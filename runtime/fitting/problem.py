@@ -138,10 +138,8 @@ class Problem:
 
     def stranded(self, modes: Modes) -> Integers:
         """The subjects with no finite likelihood, or with drug in a sample for which next to none is predicted."""
-        m = self.machine
-        samples = np.add.reduceat(m.events[:, at.LIKELIHOOD] > 0, m.starts[:-1], dtype=int)
         unit = 2 * math.log(self.binding.study.design.level) * (self.binding.model.error.form != "LTBS")
-        return np.flatnonzero(~(modes.objectives < (_ABSURD + unit) * samples))
+        return np.flatnonzero(~(modes.objectives < (_ABSURD + unit) * self.assembly.samples))
 
     def largest_error(self, solution: Solution) -> float:
         """The largest standard error of a coordinate, by the scatter of the subjects' gradients."""

@@ -59,10 +59,10 @@ def _baseline(design: Design, error: str) -> float:
 
 
 def extension_thetas(binding: Binding) -> set[str]:
-    extension = binding.model.structure.extension
+    if not (extension := binding.model.structure.extension).statements():
+        return set()
     pattern = "|".join((FAMILY_PARAMETERS, *family_parameters(extension)))
-    names = binding.statistics.thetas if extension.statements() else ()
-    return {name for name in names if re.fullmatch(f"POP_({pattern})", name)}
+    return {name for name in binding.statistics.thetas if re.fullmatch(f"POP_({pattern})", name)}
 
 
 def lent_etas(model: Model, parent: Estimate | None) -> Mapping[str, Floats]:

@@ -7,7 +7,6 @@ decides between them. In this form, another file order or a power of ten in a un
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from mflc.compiler.model import Definitions, Model, Setting
 from mflc.compiler.statistics import CORRELATION_HALF_LIFE
 from mflc.compiler.system import system_of
 from mflc.runtime.arrays import Floats, Integers
-from mflc.runtime.data.study import Study
+from mflc.runtime.data.study import Study, per_study
 from mflc.runtime.fitting.binding import Binding
 from mflc.runtime.fitting.result import Estimate
 
@@ -37,6 +36,8 @@ class StandardForm:
             return binding
         values = self._inward(model, {s.name: s.value for s in model.settings if s.value is not None})
         settings = tuple(Setting(s.name, values.get(s.name), s.fixed, s.span) for s in model.settings)
+        if model.data.scale == 1:
+            return replace(binding, model=replace(model, settings=settings))
         model = replace(model, settings=settings, data=replace(model.data, scale=1.0))
         return replace(binding, model=model, system=system_of(model))
 
@@ -74,10 +75,10 @@ class StandardForm:
         if self.powers is None:
             return 1.0
         time, dose, level = self.powers
-        km = level - round(math.log10(model.data.scale))
-        powers = {"time": time, "rate": -time, "volume": dose - km, "clearance": dose - km - time, "concentration": km}
         if unit := _dimension(name, model):
-            return 10.0 ** powers[unit]
+            km = level - round(math.log10(model.data.scale))
+            powers = {"time": time, "rate": -time, "volume": dose - km, "clearance": dose - km - time}
+            return 10.0 ** (km if unit == "concentration" else powers[unit])
         power = 2.0 * (name == "SIGMA_ADD" and model.error.form != "LTBS")
         if name == "SIGMA_PROP" and model.error.form == "POWER":
             power = 2 - 2 * values.get("POP_POWER", 1.0)
@@ -89,21 +90,20 @@ class StandardForm:
         return each * counts.astype(float), _on_grid(each * int(counts.sum()))
 
 
-_forms: WeakKeyDictionary[Study, dict[bool, StandardForm]] = WeakKeyDictionary()
-
-
 def standard_form(model: Model, study: Study) -> StandardForm:
-    known, converts = _forms.setdefault(study, {}), _has_known_dimensions(model)
-    if converts not in known:
-        converted, powers = _converted(study) if converts else (study, None)
-        order = converted.design.order
-        known[converts] = StandardForm(*of_subjects(converted, order), order, powers)
-    return known[converts]
+    return _standard_form(study, _has_known_dimensions(model))
+
+
+@per_study
+def _standard_form(study: Study, converts: bool) -> StandardForm:
+    converted, powers = _converted(study) if converts else (study, None)
+    order = converted.design.order
+    return StandardForm(*of_subjects(converted, order), order, powers)
 
 
 def of_subjects(study: Study, subjects: Integers) -> tuple[Study, Integers]:
     """These subjects in this order, and where their records were."""
-    counts = np.diff(study.starts)[subjects]
+    counts = study.starts[subjects + 1] - study.starts[subjects]
     starts = np.append(0, np.cumsum(counts))
     rows = np.repeat(study.starts[subjects] - starts[:-1], counts) + np.arange(starts[-1])
     ids, columns = tuple(study.ids[i] for i in subjects.tolist()), {name: c[rows] for name, c in study.columns.items()}

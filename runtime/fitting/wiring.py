@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -42,21 +43,15 @@ class Wiring:
         return self.registers[name]
 
     def connect(self, call: int, kernel: Kernel, meanings: Mapping[str, str]) -> None:
-        self.calls[call] = [kernel.address, *(self._place(meanings.get(slot, slot)) for slot in kernel.slots)]
+        self.calls[call] = [kernel.address, *[self._place(meanings.get(slot, slot)) for slot in kernel.slots]]
 
-    def connect_formulas(self, call: int, formulas: Iterable[Formula], target: str = abi.MOVING) -> None:
-        formulas = tuple(formulas)
-        anonymous, columns, meanings = self.anonymous(name for formula in formulas for name in formula.names())
-        request = FormulaRequest(tuple(formula.substitute(anonymous) for formula in formulas), columns)
-        self.connect(call, kernels_for(request).by_name["formulas"], meanings | {abi.MOVING: target})
+    def connect_formulas(self, call: int, formulas: tuple[Formula, ...], target: str = abi.MOVING) -> None:
+        neutral, meanings = anonymous(formulas)
+        request = FormulaRequest(neutral, self.columns_among(meanings))
+        self.connect(call, kernels_for(request).by_name["formulas"], {**meanings, abi.MOVING: target})
 
-    def anonymous(self, names: Iterable[str]) -> tuple[dict[str, Formula], tuple[str, ...], dict[str, str]]:
-        """Neutral names, so that formulas of one shape share a kernel; the columns among them; and the way back."""
-        meanings = {f"x{k}": name for k, name in enumerate(dict.fromkeys(names))}
-        columns = tuple(
-            neutral for neutral, name in meanings.items() if name not in self.registers and name in self.available
-        )
-        return {name: Name(neutral) for neutral, name in meanings.items()}, columns, meanings
+    def columns_among(self, meanings: Mapping[str, str]) -> tuple[str, ...]:
+        return tuple([slot for slot, name in meanings.items() if name not in self.registers and name in self.available])
 
     def table(self, rows: int) -> Integers:
         table = np.zeros((rows, max(map(len, self.calls.values()))), np.int64)
@@ -72,6 +67,20 @@ class Wiring:
         return self.columns.index(name)
 
 
+def neutral_names(names: Iterable[str]) -> tuple[dict[str, Formula], dict[str, str]]:
+    """Names to substitute, so that formulas of one shape share a kernel, and the way back."""
+    meanings = {f"x{k}": name for k, name in enumerate(dict.fromkeys(names))}
+    return {name: Name(neutral) for neutral, name in meanings.items()}, meanings
+
+
+@lru_cache(maxsize=4096)
+def anonymous(formulas: tuple[Formula, ...], kept: str = "") -> tuple[tuple[Formula, ...], Mapping[str, str]]:
+    """The formulas in neutral names, and the way back."""
+    neutral, meanings = neutral_names(name for formula in formulas for name in formula.names() if name != kept)
+    return tuple(formula.substitute(neutral) for formula in formulas), meanings
+
+
+@lru_cache(maxsize=1024)
 def dose_formulas(entry: Input, delivery: Delivery) -> tuple[Formula, ...]:
     """A dose's registers. Bioavailability changes an infusion's duration, unless the duration is what is modelled."""
     columns: tuple[Formula, ...] = tuple(map(Name, ("time", "amount", "rate", "interval")))
