@@ -13,6 +13,7 @@ from mflc.runtime.data.dataset import read_study
 from mflc.runtime.evaluation.uncertainty import uncertainty_of
 from mflc.runtime.fitting.estimation import evaluate
 from mflc.runtime.soundness import flaws, is_sound
+from mflc.runtime.work import sharing
 
 THEOPHYLLINE = pd.read_csv(Path(__file__).parents[1] / "examples/theophylline.csv", na_values=".")
 MODEL = "ROUTE(ORAL); ERROR(ADD); IIV([CL, VC, MAT], EXP)\n"
@@ -141,5 +142,19 @@ def test_errors_on_a_corner_of_laplaces_ofv_are_near_the_marginal_likelihoods(re
         for more in ("", "; ESTIMATION(SAEM)")
     )
     assert laplace.failure is None
+    assert "rough" in laplace.shortfall and sampled.shortfall is None
     # The fixed effects. Two variances are so ill determined that their curvature differs between the two OFVs.
     np.testing.assert_allclose(laplace.hessian.diagonal()[:4] ** 0.5, sampled.hessian.diagonal()[:4] ** 0.5, rtol=0.15)
+
+
+def test_no_errors_where_a_lag_ends_on_a_sample(reference):
+    # Differences across that corner gave the lag a hundredth of the bootstrap's standard error.
+    text = "ROUTE(IVORAL); LAGTIME(ON); ERROR(COMBINED); IIV([CL, VC], EXP)"
+    found = mflc.fit(text, reference / "datasets/midazolam_oral_iv.csv").to_dict()
+    assert found["standard_errors"] == {} and "corner" in found["covariance_failure"]
+
+
+def test_evidence_keeps_to_the_workers_of_its_fit(monkeypatch):
+    monkeypatch.setattr(sharing, "usable_cores", lambda: pytest.fail("asked for all cores"))
+    for result in (mflc.fit(MODEL, THEOPHYLLINE, workers=1), mflc.run(MODEL, THEOPHYLLINE, workers=1)):
+        assert result.final.table["se"].notna().all() and result.final.residuals()["NPDE"].notna().all()

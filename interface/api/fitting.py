@@ -71,7 +71,7 @@ def fit(
     with session(ready, inputs, Resources.of(workers, None, progress, out, report)) as (pool, store):
         estimate = pool.submit(Fitting(model, evaluate)).result()
         warnings = in_order((*ready.warnings, *(() if evaluate else _unsound(estimate)), *estimate.warnings))
-        return store(Fit(estimate, mixed_bic(estimate), warnings, evaluate, study=ready.study))
+        return store(Fit(estimate, mixed_bic(estimate), warnings, evaluate, study=ready.study, workers=workers))
 
 
 def _unsound(estimate: Estimate) -> list[Diagnostic]:

@@ -28,17 +28,17 @@ def pipeline(request: Request, resources: Resources) -> Run:
         search = develop(ready.space, ready.study, resources.progress)  # proposes models, and is sent their fits
         # Each candidate: model -> graph -> kernels -> machine code -> fit
         outcome = interpret(search, lambda proposal: workers.submit(Candidate(proposal)), resources.progress)
-        run = ranked(outcome, ready.warnings, ready.study)
+        run = ranked(outcome, ready.warnings, ready.study, resources.workers)
         return store(replace(run, spec=request.written, inputs=inputs))  # -> run folder and report
 
 
-def ranked(outcome: Outcome, warnings: Sequence[Diagnostic], study: Study | None) -> Run:
+def ranked(outcome: Outcome, warnings: Sequence[Diagnostic], study: Study | None, workers: int | None = None) -> Run:
     if not isfinite(outcome.winner.estimate.ofv):
         refuse("fit-failed", f"no candidate could be fitted: {outcome.winner.estimate.failure}", None)
 
     def as_fit(t: Trial) -> Fit:
-        estimate, screened = t.estimate, t.proposal.effort == "screen"
-        return Fit(estimate, mixed_bic(estimate), estimate.warnings, False, t.step, t.proposal.layer, screened, study)
+        estimate, place = t.estimate, (t.step, t.proposal.layer, t.proposal.effort == "screen")
+        return Fit(estimate, mixed_bic(estimate), estimate.warnings, False, *place, study, workers=workers)
 
     fits = {trial.estimate: as_fit(trial) for trial in outcome.trials}
     start, *candidates = (fits[t.estimate] for t in outcome.trials for _ in range(t.proposal.replicates))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from math import isfinite
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -23,6 +23,9 @@ from mflc.runtime.evaluation.residuals import individuals, residuals, shrinkage
 from mflc.runtime.evaluation.uncertainty import Method, Uncertainty, uncertainty_of
 from mflc.runtime.fitting.result import Estimate
 from mflc.runtime.sampling.likelihood import Likelihood, likelihood
+from mflc.runtime.work.sharing import helped
+
+T = TypeVar("T")
 
 
 @lru_cache(maxsize=1)  # NPDE and each check of one fit read the same draws
@@ -35,6 +38,12 @@ class Evidence:
 
     estimate: Estimate
     study: Study | None
+    workers: int | None
+
+    def _shared(self, work: Callable[..., T], *arguments: object) -> T:
+        """Work on the estimate and the study, among no more threads than the fit was given."""
+        with helped(self.workers):
+            return work(*self._fitted, *arguments)
 
     @property
     def has_evidence(self) -> bool:
@@ -52,7 +61,7 @@ class Evidence:
     @property
     def uncertainty(self) -> Uncertainty:
         """The covariance matrices, `standard_errors()`, `condition_number()`, and the `failure` if any is missing."""
-        return uncertainty_of(*self._fitted)
+        return self._shared(uncertainty_of)
 
     @checking
     def parameter_table(self, method: Method | None = None, level: float = 0.95) -> pd.DataFrame:
@@ -80,7 +89,7 @@ class Evidence:
 
     @cached_property
     def _residuals(self) -> pd.DataFrame:
-        return residuals(*self._fitted)
+        return self._shared(residuals)
 
     @checking
     def residuals(
@@ -90,7 +99,7 @@ class Evidence:
         table = self._residuals.copy()
         table.attrs["warnings"] = ()
         if replicates:
-            drawn = _replicates(*self._fitted, replicates, seed, max_samples)
+            drawn = self._shared(_replicates, replicates, seed, max_samples)
             table["NPDE"] = pd.Series(drawn.npde, drawn.rows)[drawn.rows >= 0]
             table.attrs["warnings"] = drawn.warnings
         return table
@@ -110,7 +119,7 @@ class Evidence:
         max_samples: int | None = MAX_SAMPLES,
     ) -> Vpc:
         """The tables of a visual predictive check, against TIME or TAD. `bins` is a number, or the edges."""
-        drawn = _replicates(*self._fitted, replicates, seed, max_samples)
+        drawn = self._shared(_replicates, replicates, seed, max_samples)
         return vpc(drawn, against, corrected, names_in(stratify), bins, percentiles, level)
 
     @checking
@@ -124,7 +133,7 @@ class Evidence:
         max_samples: int | None = MAX_SAMPLES,
     ) -> pd.DataFrame:
         """A numerical predictive check: the coverage of prediction intervals, and the median peak and trough."""
-        return npc(_replicates(*self._fitted, replicates, seed, max_samples), names_in(stratify), level)
+        return npc(self._shared(_replicates, replicates, seed, max_samples), names_in(stratify), level)
 
     @checking
     def likelihood(
@@ -146,5 +155,6 @@ class Evidence:
                 "condition_number": finite(self.uncertainty.condition_number()),
                 "covariance_method": self.uncertainty.method,
                 "covariance_failure": self.uncertainty.failure,
+                "covariance_rough": self.uncertainty.rough,
             }
         return result

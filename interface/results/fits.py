@@ -76,6 +76,7 @@ class Fit(Evidence, Kept):
     screened: bool = False  # by one quick descent, which sufficed to rule it out
     study: Study | None = None  # None only with an outside estimator
     folder: Path | None = None  # where `fit` stored it
+    workers: int | None = None  # the threads that its evidence may use
 
     @property
     def final(self) -> Fit:

@@ -25,6 +25,7 @@ from mflc.runtime.soundness import flaws, is_sound
 Method = Literal["sandwich", "hessian"]
 
 _SINGULAR = 1e-7  # the least eigenvalue of the Hessian with a unit diagonal that differences can tell from zero
+_CORNER = "the OFV has a corner at or near the estimates"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +42,18 @@ class Uncertainty:
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of the thetas and variances
     method: Method = "sandwich"  # the default; S is singular unless the subjects outnumber the parameters
     influences: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # R⁻¹ times each subject's gradient
+    rough: bool = False  # they were taken round a corner of the OFV
 
     @property
     def shortfall(self) -> str | None:
-        """Which standard errors are missing and why, as a clause."""
+        """Which standard errors are missing or rough and why, as a clause."""
         missing = [name for name, error in self.standard_errors().items() if math.isnan(error)]
         if len(missing) == len(self.names):
             return self.failure and f"there are no standard errors: {self.failure}"
         rest = "the others take that boundary as known"
-        return self.failure and f"{self.failure}, so there is no standard error for {', '.join(missing)}, and {rest}"
+        edge = self.failure and f"{self.failure}, so there is no standard error for {', '.join(missing)}, and {rest}"
+        rough = self.rough and f"{_CORNER}, so the standard errors are rough: check them with a bootstrap"
+        return "; ".join(filter(None, (edge, rough))) or None
 
     def covariance(self, method: Method | None = None) -> Floats:
         method = method or self.method
@@ -98,7 +102,10 @@ def _calculate(estimate: Estimate, study: Study) -> Uncertainty:
     edges = _boundaries(estimate, problem, x)
     result = replace(result, idle=frozenset(idle), failure=next(iter(edges.values()), None))
     held, unknown = _held(problem, edges, idle)
-    gradient, hessian, scores, slopes = found.only([name not in held for name in coordinates.names])
+    free = [name not in held for name in coordinates.names]
+    if found.corners[free].any():
+        return replace(result, failure=result.failure or f"{_CORNER}, so only a bootstrap can show their precision")
+    gradient, hessian, scores, slopes = found.only(free)
     first = _first_stage(estimate, study, unknown, len(scores))
     basis, follow = _split(slopes[[names.index(name) for name in first.names]])
     objection = first.failure or _objection(basis.T @ hessian @ basis, [name for name in idle if name not in held])
@@ -117,7 +124,8 @@ def _calculate(estimate: Estimate, study: Study) -> Uncertainty:
     ranges |= {name: (0.0, math.inf) for (a, b), name in coordinates.elements.items() if a == b}
     method: Method = "sandwich" if len(scores) > len(names) else "hessian"
     result = replace(result, sandwich=influences @ influences.T, hessian=covariance, influences=influences)
-    return replace(result, significant_digits=digits, ranges=ranges, method=method)
+    rough = first.rough or bool(found.uneven[free].any())
+    return replace(result, significant_digits=digits, ranges=ranges, method=method, rough=rough)
 
 
 def _first_stage(estimate: Estimate, study: Study, unknown: set[str], subjects: int) -> Uncertainty:
