@@ -95,7 +95,7 @@ def test_init_writes_a_spec_that_runs_and_never_overwrites(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     command("init", THEOPHYLLINE)
     text = (spec := tmp_path / "theophylline.mfl").read_text()
-    assert all(line in text for line in ("ROUTE(ORAL)", "\nERROR(COMBINED)", "# ALLOMETRY(WT, 70)"))
+    assert all(line in text for line in ("ROUTE(ORAL)", "\nERROR(COMBINED)", "# ALLOMETRY(WT, 70)", "# UNITS("))
     assert mflc.fmt(text) == text
     assert mflc.run(spec).final.converged
     spec.write_text("# mine")

@@ -83,6 +83,12 @@ def test_a_drug_that_was_only_infused_gets_no_bolus_unasked():
     assert simulated(50, infusion=0) == simulated(0) != simulated(50, infusion=2)
 
 
+@pytest.mark.parametrize(("infusion", "warned"), [(8, False), (30, True)])
+def test_infusions_that_overlap_get_a_warning(infusion, warned):
+    result = mflc.simulate(IV + PROP, dose=1, interval=8, steady_state=True, infusion=infusion, subjects=1)
+    assert ["overlap" in warning.message for warning in result.warnings] == [True] * warned
+
+
 def test_a_short_infusion_at_steady_state():
     exposure, own, k = exposed(IV + PROP, dose=100, interval=12, steady_state=True, infusion=0.1)
     peak = 1000 / own["CL"] * np.expm1(-0.1 * k) / np.expm1(-12 * k)

@@ -85,6 +85,8 @@ def _percent(share: float | None, digits: int) -> str:
 
 
 def show_run(run: Run) -> None:
+    from mflc.runtime.soundness import is_sound
+
     def cell(value: float | None, form: str) -> str:
         return "" if value is None else format(value, form)
 
@@ -102,7 +104,7 @@ def show_run(run: Run) -> None:
             *(cell(row[key], ".2f") for key in ("ofv", "bic", "dbic")),
             cell(row["weight"], ".0%"),
             cell(row["n_estimated"], "d"),
-            row["status"] + (f": {fit.failure}" if fit.failure else ""),
+            row["status"] + (f": {fit.failure}" if fit.failure else "" if is_sound(fit.estimate) else ", unsound"),
         )
         for fit, row in zip(shown, run.rows(shown), strict=True)
     )

@@ -19,6 +19,7 @@ from mflc.runtime.data.dataset import read_study
 from mflc.runtime.data.study import Delivery, Study
 
 _NEEDS_ADDITIVE = "# Some samples precede any drug or are not positive, which needs an additive part."
+_UNITS = '# UNITS(TIME = "h", AMT = "mg", DV = "ng/mL")  # state yours, and volumes come out in litres'
 
 
 def scaffold(data: Path, written_as: str, route: str | None, roles: Mapping[str, str]) -> str:
@@ -31,6 +32,7 @@ def scaffold(data: Path, written_as: str, route: str | None, roles: Mapping[str,
     parts = (
         [f"# {study.n_subjects} subjects and {study.n_observations} samples. Search with: mflc run THIS_FILE"],
         [f"DATA({Text(written_as)})", *reading, f"ROUTE({route})" + f"  # {reason}" * bool(reason)],
+        [_UNITS] * (not study.reading.units),
         list(_structure(study, route)),
         list(_error(study, "LOG_DV" in map(str.upper, roles))),
         list(_covariates(study, set(map(str.upper, roles.values())))),
@@ -186,7 +188,7 @@ def _error(study: Study, logarithms: bool) -> Iterator[str]:
 def _covariates(study: Study, taken: set[str]) -> Iterator[str]:
     found = covariate_columns(study, taken)
     if found.forms:
-        yield "# Columns that may be covariates. Remove a # to give every candidate that effect, and add ? to test it."
+        yield "# Columns that may be covariates. Remove a # to force that effect; COVARIATE?(...) tests it."
     for name, form in found.forms.items():
         yield (
             f"# ALLOMETRY({name}, 70)  # if in kg"

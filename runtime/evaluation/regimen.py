@@ -113,7 +113,14 @@ def study_of(
     message = "the model's bioavailability would shorten this infusion, which is given at a fixed rate"
     doubt = Diagnostic("regimen", message, None, "DOSE(..., duration = 2) in the spec fixes the duration")
     reading = replace(study.reading, doubts={BY_DURATION: doubt})
-    return replace(study, source="<regimen>", warnings=(), reading=reading)
+    return replace(study, source="<regimen>", warnings=_overlap(regimen), reading=reading)
+
+
+def _overlap(regimen: Regimen) -> tuple[Diagnostic, ...]:
+    """Most often minutes that were typed for hours."""
+    length, interval = regimen.infusion or 0, regimen.interval or math.inf
+    message = f"an infusion of {length:g} outlasts the interval of {interval:g}, so the infusions overlap"
+    return (Diagnostic("regimen", message, None, "both are in the unit of TIME", "warning"),) * (length > interval)
 
 
 def _check_bolus(model: Model, source: Study, cmt: int) -> None:
