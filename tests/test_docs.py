@@ -1,13 +1,17 @@
-"""The manual against the product: the tutorial's output, the specs, the commands and the links."""
+"""The manual against the product: the tutorial's output, the specs, the snippets, the commands and the links."""
 
 import doctest
 import re
 import shlex
 import shutil
 import subprocess
+import sys
+from functools import partial
 from pathlib import Path
+from unittest.mock import MagicMock
 from urllib.parse import urlsplit
 
+import pandas as pd
 import pytest
 from command_line import command
 from markdown_it import MarkdownIt
@@ -71,6 +75,59 @@ def test_each_spec_passes_the_check(place, monkeypatch):
     monkeypatch.chdir(ROOT / "examples")
     found = mflc.check(SPECS[place])
     assert found.ok, "\n".join(map(str, found.diagnostics))
+
+
+# The entries in extending.md are parts of mflc's source: test_catalogue.py and test_steps.py run them.
+SNIPPETS = {
+    place: text
+    for place, language, text in blocks(*PAGES)
+    if language in ("python", "pycon") and not place.startswith(("tutorial.md", "extending.md"))
+}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """A folder with the files that the snippets name."""
+    folder = tmp_path_factory.mktemp("project")
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    data = pd.read_csv(ROOT / "examples/theophylline.csv", na_values=".")
+    data.assign(ARM=data["ID"] % 2, SEX=data["ID"] // 7, CRCL=20 + 9 * data["ID"]).to_csv(
+        folder / "study.csv", index=False
+    )
+    model = "ROUTE(ORAL); ERROR(ADD); IIV([CL, MAT], EXP); COVARIATE(CL, CRCL, POW); ALLOMETRY?(WT, 70)"
+    (spec := folder / "study.mfl").write_text(f'DATA("study.csv"); {model}')
+    mflc.run(spec, out=folder / "run", report=False)
+    return folder
+
+
+@pytest.mark.parametrize("place", SNIPPETS)
+def test_each_snippet_runs(place, project, monkeypatch):
+    monkeypatch.chdir(project)
+    for name in ("bootstrap", "stability"):  # few samples, for speed
+        quick = partial(lambda real, *given, **options: real(*given, **options | {"samples": 8}), getattr(mflc, name))
+        monkeypatch.setattr(mflc, name, quick)
+    # Stands in for Slurm, and leaves the fits to threads.
+    cluster = MagicMock(**{"SLURMCluster.return_value.__enter__.return_value.scheduler_address": None})
+    monkeypatch.setitem(sys.modules, "dask_jobqueue", cluster)
+    run, text = mflc.load("run"), SNIPPETS[place]
+    names = {"mflc": mflc, "run": run, "fit": run.final, "spec": run.final.mfl, "data": "study.csv"}
+    if text.startswith(">>>"):
+        outcome = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, names, place, None, 0))
+        assert outcome.attempted > outcome.failed == 0
+    else:
+        exec(compile(text, place, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_cited_source_files_exist(page):
+    text, folders = (
+        page.read_text("utf-8"),
+        ("grammar", "compiler", "runtime", "interface", "tests", "benchmarks", "examples"),
+    )
+    cited = re.findall(r"`([\w/]+\.py|\w+/[\w/]+/)`", text)
+    cited += [f"benchmarks/{name}.py" for name in re.findall(r"-m benchmarks\.([a-z_]+)", text)]
+    known = [f"/{path.relative_to(ROOT)}{'/' * path.is_dir()}" for name in folders for path in (ROOT / name).rglob("*")]
+    assert [name for name in cited if not any(path.endswith(f"/{name}") for path in known)] == []
 
 
 def test_each_command_is_listed_and_each_option_shown_exists():

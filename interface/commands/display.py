@@ -12,6 +12,7 @@ from rich.table import Table
 from mflc.compiler.outputs import of_output
 from mflc.results.fits import SHOWN, Fit, Run
 from mflc.results.wording import readings, sentence
+from mflc.runtime.soundness import is_sound
 
 
 def console(stderr: bool = False) -> Console:
@@ -85,8 +86,6 @@ def _percent(share: float | None, digits: int) -> str:
 
 
 def show_run(run: Run) -> None:
-    from mflc.runtime.soundness import is_sound
-
     def cell(value: float | None, form: str) -> str:
         return "" if value is None else format(value, form)
 
