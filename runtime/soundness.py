@@ -22,6 +22,7 @@ from mflc.compiler.statistics import (
     random_effects,
     variance_name,
 )
+from mflc.compiler.system import builtin_parameters
 from mflc.runtime.fitting.result import Estimate, estimated
 
 _FAR = 1e3  # a ratio of like quantities beyond this has run away
@@ -29,7 +30,6 @@ _NO_VARIANCE, _ENDLESS_VARIANCE = 1e-4, 25.0  # of an eta without units: a CV of
 _NO_ERROR = 1e-5  # as a share of the squared prediction, or of the proportional variance at a typical sample
 _SINGULAR = 0.005  # the least eigenvalue of a correlation matrix; of a pair it is 1 - |r|
 _POSITIVE_NUMBERS = names_where(lambda p: p.unit == "number" and p.bounds[0] >= 0 and p.bounds[1] == inf)
-_FACTORS = ("POP_POWER", "POP_TIME_VARYING", *(f"POP_{name}" for name in _POSITIVE_NUMBERS))
 
 _flaws: WeakKeyDictionary[Estimate, tuple[tuple[str, str], ...]] = WeakKeyDictionary()
 
@@ -103,7 +103,10 @@ def _of_error(estimate: Estimate) -> Iterator[tuple[str, str]]:
 def _of_bounds(estimate: Estimate) -> Iterator[tuple[str, str]]:
     model, values = estimate.model, estimate.parameters
     thetas = bare_statistics(model).thetas
-    factors = {name: x for name, x in values.items() if without_output(name) in _FACTORS}
+    # A K of the user's own is more likely a rate than Weibull's shape.
+    builtin = set(_POSITIVE_NUMBERS).intersection(builtin_parameters(model.route, model.structure, model.forms))
+    numbers = ("POP_POWER", "POP_TIME_VARYING", *(f"POP_{name}" for name in builtin))
+    factors = {name: x for name, x in values.items() if without_output(name) in numbers}
     for effect in (effect for effect in covariate_effects(model) if effect.form in CATEGORICAL):
         stem = f"{stem_of(effect)}_"
         factors |= {name: x + (effect.form == "CAT") for name, x in values.items() if name.startswith(stem)}

@@ -127,6 +127,8 @@ CASES = [
     ("DIRECTEFFECT(EMAX); PREDICTION(RESPONSE)", {"POP_EC_50": 1e5}, None),
     ('TMDD(WAGNER); UNITS(AMT = "mmol", DV = "nM")', {"POP_KM": 1.0}, None),
     ("METABOLITE(BASIC); ELIMINATION(MIX-FO-MM)", {"POP_CLMM": 3.0, "POP_KM": 1e5}, "POP_KM has run away"),
+    ("ABSORPTION(WEIBULL)", {"POP_K": 1e-4}, "POP_K has vanished"),
+    ("PARAMETER(K); FLOW(CENTRAL -> OUT, K * CENTRAL)", {"POP_K": 1e-4}, None),
     ("TRANSITS(N)", {"POP_MDT": 1.0, "POP_N": 1.0001}, "POP_N is at its bound of 1"),
     ("COVARIATE(CL,SEX,CAT)", {"POP_CLSEX_1": -0.99999}, "POP_CLSEX_1 has vanished"),
 ]
