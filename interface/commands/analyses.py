@@ -6,19 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 import mflc
-from mflc.commands.shared import (
-    PATH,
-    Decorator,
-    data_option,
-    level_option,
-    print_json,
-    scheduler_option,
-    seed_option,
-    spec_command,
-    terminal_progress,
-    together,
-    workers_option,
-)
+from mflc.commands import shared
+from mflc.commands.shared import PATH, Decorator, print_json, spec_command, terminal_progress, together
 from mflc.grammar.diagnostic import count
 from mflc.inputs.defaults import FEWEST, GENERATIONS, MOST, MOST_SAMPLES, PARTICLES, SAMPLES, SEARCHES
 from mflc.inputs.loading import Spec
@@ -32,14 +21,14 @@ _SHOWN = 10
 
 def _options(*own: Decorator) -> Decorator:
     out = click.option("--out", type=PATH, metavar="DIR", help="With a spec: its run folder. Repeating resumes.")
-    return together(data_option, *own, out, workers_option, scheduler_option)
+    return together(shared.data_option, *own, out, shared.workers_option, shared.scheduler_option)
 
 
 def _drawing(samples: int) -> tuple[Decorator, ...]:
     number = click.IntRange(1, MOST_SAMPLES)
     return (
         click.option("--samples", type=number, metavar="N", help=f"Default: {samples}. Raising it keeps those stored."),
-        seed_option,
+        shared.seed_option,
         click.option("--stratify", metavar="COLUMNS", help="Draw within their groups. With commas between them."),
     )
 
@@ -69,7 +58,7 @@ def _interval(level: float) -> dict[str, tuple[str, str]]:
 @spec_command
 @_options(
     *_drawing(SAMPLES),
-    level_option,
+    shared.level_option,
     click.option(
         "--restarts/--no-restarts", default=None, help="In each fit. Default: if the first samples need them."
     ),
@@ -116,10 +105,10 @@ def stability(spec: Spec, as_json: bool, **options: Any) -> None:
 
 @spec_command
 @_options(
-    level_option,
+    shared.level_option,
     click.option("--particles", type=click.IntRange(FEWEST, MOST), metavar="N", help=f"Default: {PARTICLES}."),
     click.option("--generations", type=click.IntRange(1, MOST), metavar="N", help=f"At most. Default: {GENERATIONS}."),
-    seed_option,
+    shared.seed_option,
 )
 def identify(spec: Spec, as_json: bool, **options: Any) -> None:
     """Say which parameters of a run folder's model, or a spec's, the data cannot determine, and which combinations."""

@@ -5,17 +5,9 @@ from typing import Any
 import click
 
 import mflc
+from mflc.commands import shared
 from mflc.commands.regimen import numbers_of, regimen_options
-from mflc.commands.shared import (
-    PATH,
-    data_option,
-    print_json,
-    scheduler_option,
-    seed_option,
-    spec_command,
-    terminal_progress,
-    workers_option,
-)
+from mflc.commands.shared import PATH, print_json, spec_command, terminal_progress
 from mflc.inputs.design_options import DRAWS, FREE, GENERATIONS, INTEGRATORS, LEVEL, OPTIMISERS
 from mflc.inputs.loading import Spec
 
@@ -23,7 +15,7 @@ _SHOWN = 60
 
 
 @spec_command
-@data_option
+@shared.data_option
 @click.option("--design", type=PATH, metavar="FILE", help="A dataset of doses and times. Default: the study's own.")
 @regimen_options
 @click.option("--times", callback=numbers_of, metavar="LIST", help="The regimen's samples, such as 0.5,1,2:24:2.")
@@ -43,10 +35,10 @@ _SHOWN = 60
 @click.option("--integrator", type=click.Choice(INTEGRATORS), help="For counts. Default: by the etas.")
 @click.option("--level", type=int, metavar="N", help=f"Of its grid in a search. Default: from {LEVEL}, as needed.")
 @click.option("--draws", type=int, metavar="N", help=f"Simulated subjects, for counts. Default: {DRAWS}.")
-@seed_option
+@shared.seed_option
 @click.option("--out", type=PATH, metavar="DIR", help="Keep the result here. Repeating the command resumes.")
-@workers_option
-@scheduler_option
+@shared.workers_option
+@shared.scheduler_option
 def design(spec: Spec, as_json: bool, **options: Any) -> None:
     """Predict a design's standard errors, or find D-efficient times, doses and allocation."""
     with terminal_progress("Searching") as progress:

@@ -9,16 +9,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import mflc
+from mflc.commands import shared
 from mflc.commands.regimen import numbers_of, regimen_options
-from mflc.commands.shared import (
-    PATH,
-    data_option,
-    level_option,
-    print_diagnostics,
-    print_json,
-    seed_option,
-    spec_command,
-)
+from mflc.commands.shared import PATH, print_diagnostics, print_json, spec_command
 from mflc.folders.files import store
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, MflError, in_order
@@ -52,13 +45,13 @@ def _bins(context: click.Context, option: click.Parameter, text: str | None) -> 
 
 
 @spec_command
-@data_option
+@shared.data_option
 @click.option("--design", type=PATH, metavar="FILE", help="A dataset of doses and sampling times to simulate.")
 @regimen_options
 @click.option("--times", callback=numbers_of, metavar="LIST", help="Such as 0.5,1,2:24:2. Default: the last interval.")
 @click.option("--subjects", type=int, metavar="N", help=f"On the regimen. Default: {SUBJECTS}.")
 @click.option("--replicates", type=click.IntRange(min=1), metavar="N", help="Of the whole design. Default: 1.")
-@seed_option
+@shared.seed_option
 @click.option("--every-interval", is_flag=True, help="The exposure in each dosing interval, not only the last.")
 @click.option("--table", type=click.Choice(tuple(_SIMULATED)), help="What to print. Default: samples.")
 @click.option("--out", type=PATH, metavar="DIR", help="Write all four tables here. No file in it is replaced.")
@@ -88,17 +81,17 @@ def simulate(spec: Spec, as_json: bool, table: str | None, out: Path | None, **o
 
 
 @spec_command
-@data_option
+@shared.data_option
 @click.option("--table", type=click.Choice(tuple(_OPTIONS)), default="parameters", show_default=True)
 @click.option("--method", type=click.Choice(("sandwich", "hessian")), help="Of standard errors. Default: sandwich.")
-@level_option
+@shared.level_option
 @click.option("--against", type=click.Choice(("TIME", "TAD"), case_sensitive=False), help="Default: TIME.")
 @click.option("--corrected", is_flag=True, default=None, help="Correct the VPC by the population prediction.")
 @click.option("--stratify", metavar="COLUMNS", help="With commas between them.")
 @click.option("--bins", callback=_bins, metavar="N|EDGES", help="Default: automatic.")
 @click.option("--replicates", type=click.IntRange(min=0), metavar="N", help=f"Default: {REPLICATES}.")
 @click.option("--max-samples", type=click.IntRange(min=1), metavar="N", help=f"To simulate. Default: {MAX_SAMPLES}.")
-@seed_option
+@shared.seed_option
 def diagnose(spec: Spec, as_json: bool, table: str, data: Path | None, route: str | None, **options: Any) -> None:
     """Print standard errors, residuals or a predictive check of a run folder, or of a spec at its values."""
     given = {name: value for name, value in options.items() if value is not None}

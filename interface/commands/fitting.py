@@ -7,19 +7,8 @@ from typing import Any
 import click
 
 import mflc
-from mflc.commands.shared import (
-    PATH,
-    Command,
-    algorithm_option,
-    data_option,
-    json_option,
-    print_diagnostics,
-    print_json,
-    scheduler_option,
-    spec_command,
-    terminal_progress,
-    workers_option,
-)
+from mflc.commands import shared
+from mflc.commands.shared import PATH, Command, print_diagnostics, print_json, spec_command, terminal_progress
 from mflc.grammar.arguments import refuse
 from mflc.grammar.diagnostic import Diagnostic, in_order
 from mflc.inputs.defaults import METHODS
@@ -31,7 +20,7 @@ _report = click.option("--report/--no-report", default=True, help="Whether --out
 
 
 @spec_command
-@data_option
+@shared.data_option
 def predict(spec: Spec, as_json: bool, **options: Any) -> None:
     """Print ID,TIME,PRED for each scored observation, at the INIT values."""
     table = mflc.predict(spec, progress=terminal_progress(), **options)
@@ -42,7 +31,7 @@ def predict(spec: Spec, as_json: bool, **options: Any) -> None:
 
 
 @spec_command
-@data_option
+@shared.data_option
 @click.option("--evaluate", is_flag=True, help="Give the OFV at the INIT values, without fitting.")
 @click.option(
     "--likelihood",
@@ -51,7 +40,7 @@ def predict(spec: Spec, as_json: bool, **options: Any) -> None:
 )
 @_out
 @_report
-@workers_option
+@shared.workers_option
 def fit(spec: Spec, as_json: bool, likelihood: str | None, **options: Any) -> None:
     """Fit the one model that a spec describes."""
     from mflc.commands.display import show_fit
@@ -75,14 +64,14 @@ def fit(spec: Spec, as_json: bool, likelihood: str | None, **options: Any) -> No
 
 
 @spec_command
-@data_option
-@algorithm_option
+@shared.data_option
+@shared.algorithm_option
 @click.option("--strategy", metavar="STEPS", help="Overrides STRATEGY: SIR, SRI, RSI, REEVALUATION, JOINT or IIV,ERROR")
 @click.option("--start", type=PATH, metavar="FILE", help="A spec of one model, such as a final.mfl, to start from.")
 @_out
 @_report
-@workers_option
-@scheduler_option
+@shared.workers_option
+@shared.scheduler_option
 def run(spec: Spec | None, as_json: bool, out: Path | None, **options: Any) -> None:
     """Search what a spec leaves open. Without a spec, develop a whole model for --data."""
     from mflc.commands.display import show_run
@@ -108,8 +97,8 @@ def run(spec: Spec | None, as_json: bool, out: Path | None, **options: Any) -> N
     show_default=True,
     help="saem refits each model; the others keep its estimates.",
 )
-@workers_option
-@json_option
+@shared.workers_option
+@shared.json_option
 def finalists(folder: Path, as_json: bool, **options: Any) -> None:
     """Rank a run's best models again without FOCE-I's approximation, and say if their order changes."""
     from mflc.commands.display import show_table

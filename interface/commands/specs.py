@@ -8,18 +8,8 @@ from typing import Any
 import click
 
 import mflc
-from mflc.commands.shared import (
-    PATH,
-    ROUTE,
-    Command,
-    algorithm_option,
-    data_option,
-    json_option,
-    print_diagnostics,
-    print_json,
-    spec_command,
-    text_option,
-)
+from mflc.commands import shared
+from mflc.commands.shared import PATH, ROUTE, Command, print_diagnostics, print_json, spec_command
 from mflc.grammar.diagnostic import Diagnostic, MflError
 from mflc.grammar.statements import SIGNATURES
 from mflc.inputs.loading import Spec
@@ -27,7 +17,7 @@ from mflc.results.tables import diagnostics_json, to_json
 
 
 @spec_command
-@data_option
+@shared.data_option
 def check(spec: Spec | None, as_json: bool, **options: Any) -> None:
     """Report every fault of a spec, its dataset or both, and say how the data are read."""
     report = mflc.check(spec, **options)
@@ -37,7 +27,7 @@ def check(spec: Spec | None, as_json: bool, **options: Any) -> None:
 
 
 @spec_command
-@algorithm_option
+@shared.algorithm_option
 @click.option(
     "--format",
     "form",
@@ -61,9 +51,9 @@ def expand(spec: Spec, as_json: bool, form: str | None, **options: Any) -> None:
 
 @click.command(cls=Command)
 @click.argument("paths", metavar="[SPEC]...", type=PATH, nargs=-1)
-@text_option
+@shared.text_option
 @click.option("--check", is_flag=True, help="Change nothing, and exit with 1 if a layout differs.")
-@json_option
+@shared.json_option
 def fmt(paths: tuple[Path, ...], text: str | None, check: bool, as_json: bool) -> None:
     """Format spec files in place, or print the text of -e formatted. Comments are kept."""
     if bool(paths) == (text is not None):
@@ -97,7 +87,7 @@ def fmt(paths: tuple[Path, ...], text: str | None, check: bool, as_json: bool) -
 )
 @click.option("--route", type=ROUTE, help="Needed unless the data make it plain.")
 @click.option("--column", "roles", metavar="ROLE=NAME", multiple=True, help="A column's role, such as DV=CONC.")
-@json_option
+@shared.json_option
 def init(data: Path, out: Path | None, route: str | None, roles: tuple[str, ...], as_json: bool) -> None:
     """Write a commented spec that suits a dataset. Never overwrites a file."""
     columns = {role.strip().upper(): name for role, _, name in (given.partition("=") for given in roles)}
