@@ -95,20 +95,21 @@ def _common_levels(study: Study, column: Floats) -> Floats:
     return np.asarray(subjects.index[subjects >= _FEWEST_SUBJECTS], float)
 
 
-def occasion_column(study: Study) -> str | None:
-    """The first with an occasion's name in which several subjects are sampled on more than one, and none on many."""
-    design = study.design
+def occasion_column(study: Study) -> tuple[str | None, dict[str, str]]:
+    """The first column with an occasion's name that suits IOV, and why those before it do not."""
+    design, left_out = study.design, dict[str, str]()
     for name in (name for name in _OCCASIONS if name in study.columns):
         column = pd.Series(study.columns[name])
-        sampled = column[design.scored].groupby(design.subject[design.scored])
-        replicated = sampled.nunique().sum() < design.scored.sum()  # else IOV is the residual error
-        if (
-            replicated
-            and (sampled.nunique() > 1).sum() >= 3
-            and column.groupby(design.subject).nunique().max() <= _MOST_OCCASIONS
-        ):
-            return name
-    return None
+        sampled = column[design.scored].groupby(design.subject[design.scored]).nunique()
+        if (sampled > 1).sum() < 3:
+            left_out[name] = "under three subjects are sampled on several"
+        elif sampled.sum() == design.scored.sum():
+            left_out[name] = "with one sample on each, IOV would be the residual error"
+        elif (most := column.groupby(design.subject).nunique().max()) > _MOST_OCCASIONS:
+            left_out[name] = f"a subject has {most}, which makes IOV slow"
+        else:
+            return name, left_out
+    return None, left_out
 
 
 def _in_step(first: Floats, second: Floats) -> bool:

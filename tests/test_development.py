@@ -127,6 +127,13 @@ def test_iov_without_occasions_is_refused_before_any_fit():
         mflc.run("ROUTE(IV);IOV?(CL,EXP)", bolus())
 
 
+def test_an_occasion_that_is_left_out_is_named():
+    rows = [(i, t, 100 * (t % 3 == 0), 1.0 + t % 3, t // 3) for i in range(4) for t in range(39)]
+    data = pd.DataFrame(rows, columns=["ID", "TIME", "AMT", "DV", "OCC"])
+    text = default_spec(data.assign(DV=data["DV"].mask(data["AMT"] > 0)), "IV")
+    assert "# OCC is not taken as the occasion: a subject has 13" in text and "IOV?" not in text
+
+
 def test_without_a_spec(tmp_path):
     data = bolus(allometric=True, renal=0.8, iov=0.25)
     data.to_csv(path := tmp_path / "data.csv", index=False)

@@ -198,8 +198,10 @@ def _covariates(study: Study, taken: set[str]) -> Iterator[str]:
 
 
 def _occasions(study: Study, route: str) -> Iterator[str]:
-    if not (name := occasion_column(study)):
-        yield "# No column is taken as the occasion."
+    name, left_out = occasion_column(study)
+    yield from (f"# {column} is not taken as the occasion: {why}." for column, why in left_out.items())
+    if not name:
+        yield "# No column is taken as the occasion, so IOV is not tried."
         return
     yield f"# The occasion is {name}."
     yield from [f"COLUMN(OCC = {name})"] * (name != "OCC")
