@@ -97,7 +97,7 @@ class Builder:
     def kernel(
         self, outputs: Mapping[str, SX], orders: Mapping[str | tuple[str, int], int] | None = None
     ) -> SymbolicKernel:
-        """Outputs get two derivatives, unless `orders` has fewer for their slot or register. What stays gets no store."""
+        """Outputs get two derivatives, unless `orders` has fewer for a slot or register. What stays gets no store."""
         orders = orders or {}
         written = [
             (Port(slot, offset, 0), value)

@@ -52,7 +52,7 @@ class Uncertainty:
             return self.failure and f"there are no standard errors: {self.failure}"
         rest = "the others take that boundary as known"
         edge = self.failure and f"{self.failure}, so there is no standard error for {', '.join(missing)}, and {rest}"
-        rough = self.rough and f"{_CORNER}, so the standard errors are rough: check them with a bootstrap"
+        rough = f"{_CORNER}, so the standard errors are rough: check them with a bootstrap" * self.rough
         return "; ".join(filter(None, (edge, rough))) or None
 
     def covariance(self, method: Method | None = None) -> Floats:
