@@ -22,8 +22,9 @@ def minimise(m: Machine) -> int:
         return at.FAILED
     accept(m)
     m.warm, m.jumps = True, 12
-    _restart_hessian(m)
+    _restart_hessian(m, 1.0)
     gain, recent, fresh, restarted_at, radius = math.inf, math.inf, True, math.inf, _LONGEST_STEP
+    caution = 1.0
     while m.evaluations < m.budget:
         # A fit that takes long is creeping along a crease of the OFV, where the last digits are dear.
         m.tolerance = min(tolerance * (1 + ((m.evaluations - begun) / m.patience) ** 3), 5e-3)
@@ -47,7 +48,7 @@ def minimise(m: Machine) -> int:
             if again == math.inf:
                 return at.STALLED
             accept(m)
-            _restart_hessian(m)
+            _restart_hessian(m, 1.0)
             m.ofv = restarted_at = again
             gain, recent, fresh, radius = 0.0, math.inf, True, _LONGEST_STEP
             continue
@@ -62,7 +63,8 @@ def minimise(m: Machine) -> int:
         accept(m)
         fresh = False
         if gain > 0.5 * m.subjects:  # far from the optimum, curvature does not carry over
-            _restart_hessian(m)
+            caution = min(caution * (0.3 if gain > 1.6 * expected else 1.0 if gain > expected else 3.0), 1.0)
+            _restart_hessian(m, caution)
         else:
             _update_hessian(m)
     return at.EXHAUSTED
@@ -147,14 +149,17 @@ def _is_known(m: Machine, expected: float) -> bool:
 
 
 @compiled
-def _restart_hessian(m: Machine) -> None:
-    """Half the scatter of the subjects' gradients, which estimates the Hessian, plus the identity."""
+def _restart_hessian(m: Machine, caution: float) -> None:
+    """Half the scatter of the subjects' gradients, which estimates the Hessian, plus the identity.
+
+    Their mean counts by the share `caution`. In full, it lets a step gain at most 2 for each subject.
+    """
     for subject in range(m.subjects):
         score_variances(m, subject, 1)
     for k in range(m.size):
         m.gradient[k] = m.scores[m.subjects, k]
         for j in range(k + 1):
-            total = 0.0
+            total = (caution - 1) * m.scores[m.subjects, k] * m.scores[m.subjects, j] / m.subjects
             for subject in range(m.subjects):
                 total += m.scores[subject, k] * m.scores[subject, j]
             m.hessian[k, j] = m.hessian[j, k] = total / 2 + (k == j) * (1 + 1e-8 * total)
