@@ -39,11 +39,15 @@ def every_mode(problem: Problem, x: Floats, *, thorough: bool = False) -> list[M
     deviations = np.linalg.norm(factor, axis=1)
     probes = _probes(problem, thorough=thorough or problem.stranded(found[0]).size > 0)[:affordable]
     found += sharing.probe(problem, x, [mean + deviations * probe for probe in probes], found[0], work)
-    if problem.has_corners:  # where a delay ends near a sample, another mode often lies just across that corner
-        best, axes = best_of(found), _axes(problem)
-        nudges = [side * deviations * axes[name] for name in _absorbing(problem) for side in (-0.3, 0.3)]
-        found += sharing.probe(problem, x, [best.points + n for n in nudges[: affordable - len(probes)]], best, work)
-    return found
+    return found + sharing.probe(problem, x, _nudged(problem, x, found)[: affordable - len(probes)], found[0], work)
+
+
+def _nudged(problem: Problem, x: Floats, found: Sequence[Modes]) -> list[Floats]:
+    """Where a delay ends near a sample, another mode often lies just across that corner."""
+    if not problem.has_corners:
+        return []
+    best, axes, deviations = best_of(found).points, _axes(problem), np.linalg.norm(problem.prior(x)[1], axis=1)
+    return [best + side * deviations * axes[name] for name in _absorbing(problem) for side in (-0.3, 0.3)]
 
 
 def best_of(found: Iterable[Modes]) -> Modes:
@@ -56,9 +60,10 @@ def search_modes(problem: Problem, x: Floats) -> Found:
 
 
 def follow_modes(problem: Problem, x: Floats, starts: Sequence[Floats]) -> Found:
-    """Where the modes of a nearby point have moved to, for a small part of a search's work."""
+    """Where the modes of a nearby point have moved to, and their neighbours, for a part of a search's work."""
     first = problem.evaluate(x, starts[0])
-    return _sorted_out([first, *(problem.probe(x, start, first) for start in starts[1:])])
+    found = [first, *(problem.probe(x, start, first) for start in starts[1:])]
+    return _sorted_out([*found, *(problem.probe(x, start, first) for start in _nudged(problem, x, found))])
 
 
 def _sorted_out(found: Sequence[Modes]) -> Found:
