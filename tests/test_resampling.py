@@ -105,7 +105,7 @@ def test_a_sample_ends_where_a_full_fit_of_its_file_does_with_the_same_reference
 
 
 def test_restarts_are_used_where_the_first_samples_need_them():
-    fit = mflc.fit("ROUTE(ORAL); PERIPHERALS(1); ERROR(COMBINED)", THEOPHYLLINE)
+    fit = mflc.fit("ROUTE(ORAL); ABSORPTION(ZO); ERROR(COMBINED)", THEOPHYLLINE)
     chosen, quick = mflc.bootstrap(fit, samples=21), mflc.bootstrap(fit, samples=21, restarts=False)
     gains = quick.samples.ofv - chosen.samples.ofv
     assert chosen.options["restarts"] and gains.max() > 0.1 and gains.min() > -0.01

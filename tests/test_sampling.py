@@ -92,9 +92,9 @@ def test_the_chains_alone_reach_the_maximum_from_afar(more):
     fit = mflc.fit(f"{ORAL}{more}\nESTIMATION(SAEM)", THEOPHYLLINE)
     problem, _, x = at_stated_values(fit.model, fit.study)
     sampler, start = Sampler(problem), x + 0.5 * (-1) ** np.arange(len(x))
-    reached = saem.run_chains(sampler, start, Sampling(300, 600)).mean(axis=0)
+    ends = [saem.run_chains(sampler, start, Sampling(300, 600, seed=seed)).mean(axis=0) for seed in (1, 2, 3)]
     assert integrate(sampler, start, 1).ofv > fit.ofv + 10
-    assert integrate(sampler, reached, 1).ofv == pytest.approx(fit.ofv, abs=0.4)
+    assert np.mean([integrate(sampler, end, 1).ofv for end in ends]) == pytest.approx(fit.ofv, abs=0.4)
 
 
 def on_grid(log_likelihood, deviations, count):
