@@ -246,8 +246,10 @@ def _thetas(
 
 
 def _bounds(model: Model) -> dict[str, tuple[float, float]]:
-    """Of the built-in population parameters."""
-    bounds = {f"POP_{p.name}": p.bounds for p in (OF_DRUG["BIO"], *builtins_of(model.structure).values())}
+    """Of the built-in population parameters. Without transits, a user's N is a parameter like any other."""
+    absent = OF_DRUG.keys() - builtin_parameters(model.route, model.structure, model.forms)
+    present = (p for p in builtins_of(model.structure).values() if p.name not in absent)
+    bounds = {f"POP_{p.name}": p.bounds for p in (OF_DRUG["BIO"], *present)}
     for dvid, error in model.errors.items():
         bounds |= {of_output(name, dvid): p.bounds for name, p in error_parameters(error.form).items()}
     return bounds

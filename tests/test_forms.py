@@ -194,3 +194,14 @@ def test_mutated_forms_give_a_report(text, edits):
     if report.ok:
         assert mflc.expand(text, route="ORAL").n_models >= 1
         assert mflc.parse(mflc.fmt(text)) == mflc.parse(text)
+
+
+def test_a_hill_coefficient_named_n_may_fall_below_one():
+    def fitted(name):
+        spec = f"ROUTE(IV); PARAMETER({name}); PREDICTION((CENTRAL / VC) ^ {name}); IIV(NONE); FIX(POP_CL, 1)"
+        times = np.arange(1.0, 9)
+        values = (10 * np.exp(-times / 10)) ** 0.5 * (1 + 0.01 * (-1) ** times)
+        data = pd.DataFrame({"ID": 1, "TIME": [0, *times], "AMT": [100] + [0] * 8, "DV": [np.nan, *values]})
+        return mflc.fit(f"{spec}; FIX(POP_VC, 10); INIT(POP_{name}, 1.5)", data).parameters[f"POP_{name}"]
+
+    assert [fitted("N"), fitted("HILL")] == pytest.approx([0.5, 0.5], abs=0.005)
