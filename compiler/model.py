@@ -270,6 +270,8 @@ class Model:
         return {"IIV": self.iiv, "IOV": self.iov}
 
     def with_level(self, level: str, effects: RandomEffects) -> "Model":
+        if effects == self.levels[level]:
+            return self
         return replace(self, iiv=effects) if level == "IIV" else replace(self, iov=effects)
 
     def with_errors(self, changed: Mapping[int, ErrorModel]) -> "Model":

@@ -103,7 +103,8 @@ class Space:
     def finished(self, model: Model) -> Model:
         """With the forms that the model names, and the INIT and FIX values of the parameters that it has."""
         lent = {setting.name: setting for setting in self.origin.settings} if self.origin else {}
-        model = replace(model, settings=tuple((lent | {s.name: s for s in self.shared.settings}).values()))
+        if (settings := tuple((lent | {s.name: s for s in self.shared.settings}).values())) or model.settings:
+            model = replace(model, settings=settings)
         if self.forms:
             model = with_forms(model, self.forms)
             model = replace(model, settings=settings_with_forms(model))

@@ -169,15 +169,19 @@ def error_cuts(model: Model) -> dict[int, str]:
 
 def bare_statistics(model: Model) -> Statistics:
     """Without the centres and levels that only a dataset can give."""
-    # What no formula depends on is left out, so that a model shares them with its fits and its block structures.
+    return shared_statistics(model, {})
+
+
+def shared_statistics(model: Model, covariates: Mapping[str, Covariate]) -> Statistics:
+    """One object for a model, its fits and its block structures. Its formulas' spans may be another text's."""
     zeros = tuple(setting for setting in model.settings if setting.fixed and setting.value == 0)
     iiv, iov = RandomEffects(model.iiv.etas), RandomEffects(model.iov.etas)
-    return _bare_statistics(replace(model, iiv=iiv, iov=iov, references=(), settings=zeros))
+    return _shared(replace(model, iiv=iiv, iov=iov, references=(), settings=zeros), tuple(covariates.items()))
 
 
 @lru_cache(maxsize=1024)
-def _bare_statistics(model: Model) -> Statistics:
-    return statistics_of(model, {})
+def _shared(model: Model, covariates: tuple[tuple[str, Covariate], ...]) -> Statistics:
+    return statistics_of(model, dict(covariates))
 
 
 def statistics_of(model: Model, covariates: Mapping[str, Covariate]) -> Statistics:

@@ -4,12 +4,14 @@ import math
 import re
 from collections import deque
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedToken, v_args
+from lark.lexer import BasicLexer, LexerThread
 
 from mflc.grammar.arguments import check_call, refuse
 from mflc.grammar.diagnostic import Diagnostic, MflError, Span
@@ -51,7 +53,7 @@ class Syntax:
 
 
 def lex(text: str) -> list[Token]:
-    return [t for t in _lark().lex(text, dont_ignore=True) if t.type not in ("SPACE", "NEWLINE")]
+    return [t for t in LexerThread.from_text(_lexer(), text).lex(None) if t.type not in ("SPACE", "NEWLINE")]
 
 
 def scan(text: str, source: str) -> Syntax:
@@ -103,6 +105,14 @@ def _statements(groups: deque[list[Token]], builder: "_Builder", opening: Token 
 def _lark() -> Lark:
     grammar = Path(__file__).with_name("mfl.lark").read_text(encoding="utf-8")
     return Lark(grammar, start="statement", parser="lalr", lexer="basic")
+
+
+@cache
+def _lexer() -> BasicLexer:
+    """It ignores nothing. `Lark.lex` would build one for every text."""
+    settings = copy(_lark().lexer_conf)
+    settings.ignore = ()
+    return BasicLexer(settings)
 
 
 @v_args(inline=True)

@@ -24,6 +24,7 @@ class _Program(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """As the process's own program, which ends when this returns."""
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers use the cores, and BLAS's threads only spin
+        gc.set_threshold(50_000)  # most new objects are modules and results, which stay
         try:
             return super().__call__(*arguments, **options)
         finally:

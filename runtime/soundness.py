@@ -161,7 +161,7 @@ def _of_proportions(estimate: Estimate) -> Iterator[tuple[str, str]]:
     if extension.response:
         rules[_named("concentration", OF_RESPONSE)] = "the concentrations", level, 10 * _FAR, _FAR
     for pattern, (other, size, smaller, larger) in rules.items():
-        for name in (name for name in typical if re.fullmatch(pattern, name)):
-            if size and not 1 / smaller < typical[name] / size < larger:
+        for name in typical:
+            if size and not 1 / smaller < typical[name] / size < larger and re.fullmatch(pattern, name):
                 fate = "vanished" if typical[name] < size else "run away"
                 yield f"POP_{name}", f"POP_{name} has {fate} beside {other}"

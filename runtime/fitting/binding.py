@@ -20,7 +20,7 @@ from mflc.compiler.statistics import (
     columns_used,
     covariate_effects,
     error_cuts,
-    statistics_of,
+    shared_statistics,
     variance_names,
 )
 from mflc.compiler.system import AGE, System, system_of
@@ -84,7 +84,7 @@ def bind(model: Model, study: Study, *, scoring: bool = True) -> Binding:
     columns.diagnostics += (doubt for name, doubt in study.reading.doubts.items() if name in names)
     _stop_on_errors(columns.diagnostics)
 
-    statistics, system = _resolved(statistics_of(model, covariates) if learnt else bare, system, columns)
+    statistics, system = _resolved(shared_statistics(model, covariates) if learnt else bare, system, columns)
     _check_settings(model, statistics, columns)
     inputs = assign_doses(model, system, columns)
     check_superposition(model, columns)

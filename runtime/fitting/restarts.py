@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -258,6 +259,7 @@ def _fewest_starts(problem: Problem) -> int:
     return 2 + 2 * problem.integrates + 4 * delayed + 4 * problem.has_corners + 4 * min(peripherals, 2) if names else 0
 
 
+@lru_cache(maxsize=256)
 def _evenly_spread(size: int, count: int) -> Floats:
     """Points of the cube from -1 to 1 that cover it more evenly than random ones (Roberts' additive sequence)."""
     ratio = 2.0
