@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Forms = Mapping[str, str]  # of the eta on each parameter
 EtaOptions = Mapping[str, Sequence[str | None]]
+_MOST_COMPLETED = 4096
 
 
 def forms_at(model: Model, level: str) -> dict[str, str]:
@@ -43,6 +44,7 @@ class Choices:
         self.space = space
         self._bases: dict[Structure, Model] = {}
         self._present: dict[tuple[Structure, tuple[str, ...]], tuple[str, ...]] = {}
+        self._completed: dict[tuple[Model, bool], Model] = {}
         self._stated: dict[tuple[object, ...], tuple[Feature, ...]] = {}
 
     def base(self, structure: Structure) -> Model:
@@ -177,6 +179,13 @@ class Choices:
 
     def complete(self, model: Model) -> Model:
         """With what the text forces, and without what acts on a parameter that the model lacks."""
+        if (known := self._completed.get(key := (model, model.best_modes))) is None:
+            if len(self._completed) >= _MOST_COMPLETED:
+                self._completed.clear()
+            known = self._completed[key] = self._complete(model)
+        return known
+
+    def _complete(self, model: Model) -> Model:
         present = {*self.present(model), ERROR_SCALE}
         for level in ("IIV", "IOV"):
             etas = {eta.parameter: eta for eta in model.levels[level].etas if eta.parameter in present}
