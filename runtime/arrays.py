@@ -1,4 +1,4 @@
-"""Names for the types of arrays, and their median."""
+"""Names for the types of arrays, and two helpers."""
 
 import math
 
@@ -8,6 +8,12 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+
+
+def aligned_zeros(size: int) -> Floats:
+    """At the start of a cache line, since kernels load whole vectors."""
+    memory = np.zeros(size + 8)
+    return memory[-memory.ctypes.data % 64 // 8 :][:size]
 
 
 def median(values: Floats) -> float:

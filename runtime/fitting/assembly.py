@@ -16,7 +16,7 @@ from mflc.compiler.statistics import CORRELATION_HALF_LIFE, OCCASION, PREDICTION
 from mflc.compiler.system import builtin_parameters, shape_names
 from mflc.grammar.formula import Formula, Name
 from mflc.grammar.statements import DISCRETE
-from mflc.runtime.arrays import Floats, Integers, Mask
+from mflc.runtime.arrays import Floats, Integers, Mask, aligned_zeros
 from mflc.runtime.data.study import Delivery
 from mflc.runtime.engine import machine as at
 from mflc.runtime.engine.machine import Machine
@@ -232,8 +232,7 @@ class _Assembler:
         m, registers = self.machine, self.wiring.size | 1  # an odd stride spreads the chunks over the cache
         subjects, n, count, p = m.subjects, m.etas, m.variables, len(coordinates.names)
         m.stride, m.size, m.first_cell = abi.WIDTH * registers, p, len(coordinates.thetas)
-        memory = np.zeros((m.all_directions // abi.LANES + 1) * m.stride + 8)
-        m.taylor = taylor = memory[-memory.ctypes.data % 64 // 8 :]
+        m.taylor = taylor = aligned_zeros((m.all_directions // abi.LANES + 1) * m.stride)
         m.places = places = np.zeros((count, count), np.int64)
         for index, (a, b) in enumerate(self.directions):
             place = places[a, b] = places[b, a] = index // abi.LANES * m.stride + index % abi.LANES

@@ -92,10 +92,8 @@ def _estimate(problem: Problem, parents: Sequence[Estimate], effort: Effort) -> 
         if effort == "global" and (model.swarm or (not parents and swarm.was_misled(search, first, stated))):
             swarm.explore(search, first, model.swarm or Swarm(), model.sampling.seed)
     for start, parent in zip(starts, parents, strict=False):  # a child that holds its parent must not end worse
-        if (
-            parent.ofv + parent.jacobian < search.best.ofv + jacobian - 0.01
-            and parent.parameters.keys() <= start.keys()
-        ):
+        worse = parent.ofv + parent.jacobian < search.best.ofv + jacobian - 0.01
+        if worse and parent.parameters.keys() <= start.keys():
             descend(nested_values(problem, start, parent.parameters), parent)
     if not parents and (model.best_modes or (problem.has_corners and stated.keys() >= set(coordinates.names))):
         search.keep(coordinates.encode(starts[0]))
@@ -113,12 +111,11 @@ def _estimate(problem: Problem, parents: Sequence[Estimate], effort: Effort) -> 
 
 def _seeds(problem: Problem, start: Values, parent: Estimate | None) -> Sequence[tuple[Values, Estimate | None]]:
     """The starts that take the place of this one, each with the fit that lends it etas."""
-    structure, stated = problem.binding.model.structure, stated_values(problem)
     if not extension_thetas(problem.binding):
         return [(start, parent)]
-    seeds = [
-        (s, parent) for s in seeded(problem, start, stated, lent_values(problem, parent) if parent else (), parent)
-    ]
+    structure, stated = problem.binding.model.structure, stated_values(problem)
+    lent = lent_values(problem, parent) if parent else {}
+    seeds = [(seed, parent) for seed in seeded(problem, start, stated, lent, parent)]
     if parent and (structure.extension.metabolite or structure.extension.tmdd):
         before = parent.model.structure
         if replace(before, extension=replace(before.extension, response=structure.extension.response)) != structure:
@@ -284,11 +281,9 @@ def _out_of_range(problem: Problem, x: Floats, modes: Modes) -> Iterator[Diagnos
     model, study = problem.binding.model, problem.binding.study
     for form, most, what in (("POISSON", math.inf, "a mean below 0"), ("BINARY", 1.0, "a probability outside 0 to 1")):
         if any(error.form == form for error in model.errors.values()):
-            predicted = problem.predict(x, modes.points, REPORTING)[
-                with_error(model, study, form)[study.records["scored"]]
-            ]
+            rows = with_error(model, study, form)[study.records["scored"]]
+            predicted = problem.predict(x, modes.points, REPORTING)[rows]
             if count := np.count_nonzero((predicted < 0) | (predicted > most)):
-                message = (
-                    f"the model predicts {what} for {count} of {len(predicted)} samples, and is held at the limit there"
-                )
+                message = f"the model predicts {what} for {count} of {len(predicted)} samples"
+                message += ", and is held at the limit there"
                 yield Diagnostic("outcome-range", message, None, "EXP gives a mean, and EXPIT a probability", "warning")

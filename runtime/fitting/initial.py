@@ -8,6 +8,7 @@ import numpy as np
 
 from mflc.compiler.catalogue import OF_RESPONSE, VANISHING, builtins_of, drug_parameters, error_parameters
 from mflc.compiler.catalogue.entries import Kinetics, Samples
+from mflc.compiler.covariates import stem_of
 from mflc.compiler.effects import response_parameters
 from mflc.compiler.model import NO_DRUG
 from mflc.compiler.outputs import of_output
@@ -42,7 +43,7 @@ def typical_value(problem: Problem, name: str, thetas: Values) -> float:
 def default_values(problem: Problem, fitted: Values) -> dict[str, float]:
     """The values to scatter restarts about: those of the usual proportions, at the scale that `fitted` has."""
     statistics = problem.binding.statistics
-    usual = {f"POP_{name}" for name in _builtin(problem)} - {"POP_CL", "POP_VC"} - extension_thetas(problem.binding)
+    usual = _builtin(problem) - {"POP_CL", "POP_VC"} - extension_thetas(problem.binding)
     usual.update(problem.coordinates.elements.values())
     for dvid in problem.binding.model.errors:
         additive, proportional, power = (of_output(name, dvid) for name in ERROR_THETAS[:3])
@@ -51,17 +52,17 @@ def default_values(problem: Problem, fitted: Values) -> dict[str, float]:
     kept = {n: v for n, v in fitted.items() if n not in usual or n in problem.coordinates.fixed or n in defined}
     if not {"POP_CL", "POP_VC"} <= statistics.thetas.keys():
         kept |= {name: fitted[name] for name in ("POP_CLMM", "POP_KM") if name in fitted}
-    return _complete(_Guesses(problem, kept))
+    return _complete(problem, kept)
 
 
 def starting_values(problem: Problem, parent: Estimate | None = None) -> dict[str, float]:
     """Estimates that a parent lends take the place of the spec's values, unless those are fixed."""
     stated = stated_values(problem)
     if parent is None:
-        return _complete(_Guesses(problem, stated))
+        return _complete(problem, stated)
     lent, fixed = lent_values(problem, parent), problem.coordinates.fixed
     kept = {n: v for n, v in stated.items() if n in fixed or not re.fullmatch("I[IO]V_.*_I[IO]V_.*", n)}
-    values = _complete(_Guesses(problem, kept | lent))
+    values = _complete(problem, kept | lent)
     for (a, b), name in problem.coordinates.elements.items():  # away from a singular matrix, which is a saddle
         if name not in fixed and a != b:
             both = values[problem.coordinates.elements[a, a]] * values[problem.coordinates.elements[b, b]]
@@ -84,24 +85,18 @@ def _lendable(problem: Problem, parent: Estimate) -> dict[str, float]:
         if before.form not in (error.form, "PROP") or before.variance != error.variance:
             dropped |= {additive, proportional}
         elif error.form == "COMBINED":
-            level = designs[dvid].level
-            parts = {additive: values.get(additive, 0), proportional: values.get(proportional, 0) * level**2}
+            square = designs[dvid].level ** 2
+            parts = {additive: values.get(additive, 0), proportional: values.get(proportional, 0) * square}
             dropped |= {name for name, part in parts.items() if part < 1e-6 * max(parts.values())}
     if parent.model.structure.extension.response != model.structure.extension.response:
         own = "|".join(response_parameters(parent.model).intersection(OF_RESPONSE))
         dropped |= {name for name in values if re.fullmatch(f"POP_({own})|(.*_)?I[IO]V_({own})(_I[IO]V_.*)?", name)}
-    for level_name, old, new in (("IIV", parent.model.iiv, model.iiv), ("IOV", parent.model.iov, model.iov)):
-        for eta in old.etas:
-            variance, forms = (
-                f"{level_name}_{eta.parameter}",
-                [e.form for e in new.etas if e.parameter == eta.parameter],
-            )
-            if forms != [eta.form] or (eta.form != "ADD" and not 1e-4 < values[variance] < 10):
-                dropped |= {
-                    n
-                    for n in values
-                    if n == variance or n.startswith(f"{variance}_{level_name}_") or n.endswith(f"_{variance}")
-                }
+    for level, effects in parent.model.levels.items():
+        forms = {eta.parameter: eta.form for eta in model.levels[level].etas}
+        for eta in effects.etas:
+            own = f"{level}_{eta.parameter}"
+            if forms.get(eta.parameter) != eta.form or (eta.form != "ADD" and not 1e-4 < values[own] < 10):
+                dropped |= {n for n in values if n == own or n.startswith(f"{own}_{level}_") or n.endswith(f"_{own}")}
     for j in range(1, parent.model.structure.peripherals + 1):
         pairs = (f"POP_QP{j}", "POP_CL"), (f"POP_VP{j}", "POP_VC")
         if any(a in values and b in values and not 1e-3 < values[a] / values[b] < 1e3 for a, b in pairs):
@@ -110,39 +105,66 @@ def _lendable(problem: Problem, parent: Estimate) -> dict[str, float]:
         dropped.add("POP_BIO")
     if values.get("POP_KM", 0) * model.data.scale > 100 * designs[1].concentrations[-1]:
         dropped.add("POP_KM")
-    if parent.model.structure.elimination == "ZO":
-        dropped |= {"POP_CLMM"} - {"POP_CLMM" * (model.structure.elimination == "ZO")}
-    forms_before = {(e.parameter, e.covariate): e for e in parent.model.covariates}
-    changed = tuple(
-        f"POP_{e.parameter}{e.covariate}"
-        for e in model.covariates
-        if forms_before.get((e.parameter, e.covariate), e) != e
-    )
+    if parent.model.structure.elimination == "ZO" != model.structure.elimination:
+        dropped.add("POP_CLMM")
+    effects_before = {stem_of(effect): effect for effect in parent.model.covariates}
+    changed = tuple(stem_of(e) for e in model.covariates if effects_before.get(stem_of(e), e) != e)
     return {name: value for name, value in values.items() if name not in dropped and not name.startswith(changed)}
 
 
 def values_from_data(problem: Problem, start: Values) -> dict[str, float]:
     """A start that owes nothing to the spec's structural values, in case those were far off."""
-    guesses = _Guesses(problem, start)
-    derived = {f"POP_{name}" for name in _builtin(problem)} | {*problem.coordinates.elements.values()}
-    derived = (derived | guesses.others.keys()) - extension_thetas(problem.binding)
+    derived = {*_builtin(problem), *problem.coordinates.elements.values(), *_neutral(problem)}
+    derived -= extension_thetas(problem.binding)
     kept = {name: value for name, value in start.items() if name not in derived or name in problem.coordinates.fixed}
-    return _complete(_Guesses(problem, kept))
+    return _complete(problem, kept)
 
 
 def _builtin(problem: Problem) -> set[str]:
-    """The individual parameters that the data suggest a value for."""
-    structure = problem.binding.model.structure
-    if structure == NO_DRUG:
+    """The typical values that the data can suggest."""
+    if (structure := problem.binding.model.structure) == NO_DRUG:
         return set()
-    counts = {"QP": structure.peripherals, "VP": structure.peripherals}
-    counts |= dict.fromkeys(("QPM", "VPM"), structure.extension.peripherals)
-    return {*builtins_of(structure), *(f"{stem}{j + 1}" for stem, count in counts.items() for j in range(count))}
+    counts = {"P": structure.peripherals, "PM": structure.extension.peripherals}
+    peripheral = (f"{kind}{of}{j + 1}" for of, count in counts.items() for j in range(count) for kind in "QV")
+    return {f"POP_{name}" for name in (*builtins_of(structure), *peripheral)}
 
 
-def _complete(guesses: "_Guesses") -> dict[str, float]:
-    known, problem = guesses.known, guesses.problem
-    clearance = known.get("POP_CL", known.get("POP_CLMM"))
+def _neutral(problem: Problem) -> dict[str, float]:
+    """Covariate effects start at none, and the errors as their forms say."""
+    binding = problem.binding
+    neutral = {name: c.neutral for name, c in binding.statistics.coefficients.items()}
+    for dvid, design in output_designs(binding.model, binding.study).items():
+        values, times = design.concentrations, design.sampling_times
+        samples = Samples(low=values[len(values) // 5], median=values[len(values) // 2])
+        own = {name: float(p.start(samples)) for name, p in error_parameters(binding.model.errors[dvid].form).items()}
+        own[CORRELATION_HALF_LIFE] = float(times[len(times) // 10]) / 2
+        neutral |= {of_output(name, dvid): value for name, value in own.items()}
+    return neutral
+
+
+def _with_omega(problem: Problem, thetas: Values, known: Values) -> dict[str, float]:
+    """Adds the variances, then the covariances."""
+    values, etas, elements = dict(thetas), problem.coordinates.etas, problem.coordinates.elements
+    covariances = {cell: name for cell, name in elements.items() if cell[0] != cell[1]}
+    stated = {cell: known[name] for cell, name in covariances.items() if name in known}
+    for a, eta in enumerate(etas):
+        if (name := elements[a, a]) in known:
+            values[name] = known[name]
+            continue
+        unit = typical_value(problem, eta.parameter, values) ** 2 if eta.form == "ADD" else 1
+        values[name] = _VARIANCES[eta.level] * (unit or 1)
+        for (i, j), covariance in stated.items():
+            if a in (i, j):  # large enough for it
+                other = known.get(elements[i + j - a, i + j - a]) or abs(covariance) or 1
+                values[name] = max(values[name], 2 * covariance**2 / other)
+    correlation = 0.0 if stated else _CORRELATION  # beside stated ones, only zero is sure to be positive definite
+    for (a, b), name in covariances.items():
+        values[name] = known.get(name, correlation * math.sqrt(abs(values[elements[a, a]] * values[elements[b, b]])))
+    return values
+
+
+def _complete(problem: Problem, known: Values) -> dict[str, float]:
+    guesses, clearance = _Guesses(problem, known), known.get("POP_CL", known.get("POP_CLMM"))
     if not set(guesses.open) - extension_thetas(problem.binding) or (clearance and "POP_VC" in known):
         volume = known.get("POP_VC", 1.0) * guesses.ratios.get("VC", 1.0)
         return guesses.at((clearance or 1.0) * guesses.ratios.get("CL", 1.0) / volume, volume)
@@ -153,71 +175,30 @@ class _Guesses:
     """Values for all population parameters, given an elimination rate and a volume."""
 
     def __init__(self, problem: Problem, known: Values) -> None:
-        self.problem, self.known = problem, known
-        self.designs = output_designs(problem.binding.model, problem.binding.study)
-        self.design = self.designs[1]
-        statistics = problem.binding.statistics
-        self.others = self._neutral()
-        meanings = _builtin(problem)
-        if "SLOPE" in meanings:
+        model, statistics, builtin = problem.binding.model, problem.binding.statistics, _builtin(problem)
+        self.problem, self.known, self.given = problem, known, {**_neutral(problem), **known}
+        self.design = output_designs(model, problem.binding.study)[1]
+        if "POP_SLOPE" in builtin:
             problem.coordinates.least_scales["POP_SLOPE"] = self.structural(1.0, known.get("POP_VC", 1.0))["SLOPE"]
-        self.open = [name for name in statistics.thetas if name not in known and name not in self.others]
-        if unknown := [name for name in self.open if name.removeprefix("POP_") not in meanings]:
+        self.open = [name for name in statistics.thetas if name not in self.given]
+        if unknown := [name for name in self.open if name not in builtin]:
             hint = f"add INIT({unknown[0]}, value)"
             raise MflError(Diagnostic("value-missing", f"{name} needs a starting value", hint=hint) for name in unknown)
         # In PARAMETER(CL = POP_CL * WT), POP_CL is not the clearance.
-        defined = {p.name for p in declared_in(problem.binding.model).parameters if p.formula} & meanings
-        if problem.binding.model.allometry:
-            defined |= meanings
-        ones = {name: 1.0 for name in statistics.thetas if name.removeprefix("POP_") in meanings}
-        ratios = {
-            name: typical_value(problem, name, self.others | dict(known) | ones)
-            for name in defined & statistics.parameters.keys()
-        }
-        self.ratios = {name: ratio for name, ratio in ratios.items() if 0 < ratio < math.inf and f"POP_{name}" in ones}
+        ones = dict.fromkeys(builtin & statistics.thetas.keys(), 1.0)
+        defined = {p.name for p in declared_in(model).parameters if p.formula}
+        scaled = (n for n in statistics.parameters if f"POP_{n}" in ones and (model.allometry or n in defined))
+        ratios = {name: typical_value(problem, name, self.given | ones) for name in scaled}
+        self.ratios = {name: ratio for name, ratio in ratios.items() if 0 < ratio < math.inf}
 
     def at(self, rate: float, volume: float, *, final: bool = True) -> dict[str, float]:
-        structural = self.structural(rate, volume) if self.open else {}
-        values = {name: structural[name[4:]] / self.ratios.get(name[4:], 1.0) for name in self.open}
-        given = {**self.others, **values, **self.known}
-        values = {name: given[name] for name in self.problem.binding.statistics.thetas}
-        coordinates = self.problem.coordinates
+        thetas, structural = self.problem.binding.statistics.thetas, self.structural(rate, volume) if self.open else {}
+        values = self.given | {name: structural[name[4:]] / self.ratios.get(name[4:], 1.0) for name in self.open}
         for name in self.open:
-            if final and not values[name] < self.problem.binding.statistics.thetas[name].upper:
+            if final and not values[name] < thetas[name].upper:
                 message = f"{name} must lie below 1 for its logit eta, and the data suggest {values[name]:.3g}"
                 raise MflError([Diagnostic("value-bounds", message, hint="use the form EXP, or give it an INIT")])
-        for (a, b), name in sorted(coordinates.elements.items(), key=lambda item: item[0][0] != item[0][1]):
-            eta = coordinates.etas[a]
-            if name in self.known:
-                values[name] = self.known[name]
-            elif a == b:
-                values[name] = _VARIANCES[eta.level] * (
-                    typical_value(self.problem, eta.parameter, values) ** 2 or 1 if eta.form == "ADD" else 1
-                )
-                for (i, j), pair in coordinates.elements.items():  # large enough for a stated covariance
-                    if i != j and a in (i, j) and pair in self.known:
-                        other = self.known.get(coordinates.elements[i + j - a, i + j - a]) or abs(self.known[pair]) or 1
-                        values[name] = max(values[name], 2 * self.known[pair] ** 2 / other)
-            else:  # beside stated covariances, only zero is sure to leave the matrix positive definite
-                alone = not any(other in self.known for (i, j), other in coordinates.elements.items() if i != j)
-                values[name] = (
-                    alone
-                    * _CORRELATION
-                    * math.sqrt(abs(values[coordinates.elements[a, a]] * values[coordinates.elements[b, b]]))
-                )
-        return values
-
-    def _neutral(self) -> dict[str, float]:
-        """Covariate effects start at none, and the errors as their forms say."""
-        neutral = {name: c.neutral for name, c in self.problem.binding.statistics.coefficients.items()}
-        for dvid, design in self.designs.items():
-            values, times = design.concentrations, design.sampling_times
-            samples = Samples(low=values[len(values) // 5], median=values[len(values) // 2])
-            parameters = error_parameters(self.problem.binding.model.errors[dvid].form)
-            own = {name: float(parameter.start(samples)) for name, parameter in parameters.items()}
-            own[CORRELATION_HALF_LIFE] = float(times[len(times) // 10]) / 2
-            neutral |= {of_output(name, dvid): value for name, value in own.items()}
-        return neutral
+        return _with_omega(self.problem, {name: values[name] for name in thetas}, self.known)
 
     def structural(self, rate: float, volume: float) -> dict[str, float]:
         model = self.problem.binding.model
@@ -232,7 +213,7 @@ class _Guesses:
         values = {name: parameter.start(kinetics) for name, parameter in drug_parameters(structure).items()}
         for j in range(1, structure.peripherals + 1):
             values |= {f"QP{j}": clearance * 0.3 ** (j - 1), f"VP{j}": volume * 0.5 * 2 ** (j - 1)}
-        grid = plausible_values(self.problem.binding.model, self.problem.binding.study, clearance, volume)
+        grid = plausible_values(model, self.problem.binding.study, clearance, volume)
         return values | {name: plausible[0] for name, plausible in grid.items()}
 
 

@@ -143,10 +143,11 @@ def _converted(study: Study) -> tuple[Study, tuple[int, int, int]]:
     sizes = typical, records["amount"].max() or records["rate"].max() * typical or 1.0, design.level
     time, dose, level = (min(max(round(math.log10(size)), -90), 90) for size in sizes)
     for name, power in (("time", time), ("interval", time), ("amount", dose), ("rate", dose - time)):
-        # Only the error of a conversion goes, since more could move a sample across a repeated dose.
-        exact = records[name] / 10.0**power
-        short = _to_digits(exact, 13)
-        records[name] = np.where(np.abs(short - exact) <= 2e-15 * np.abs(exact), short, exact)
+        if records[name].any():
+            # Only the error of a conversion goes, since more could move a sample across a repeated dose.
+            exact = records[name] / 10.0**power
+            short = _to_digits(exact, 13)
+            records[name] = np.where(np.abs(short - exact) <= 2e-15 * np.abs(exact), short, exact)
     for name in ("dv", "limit"):
         records[name] = _to_digits(records[name] / 10.0**level, 10)
     return replace(study, records=records), (time, dose, level)

@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from mflc.compiler.kernels import abi
-from mflc.runtime.arrays import Floats, Integers
+from mflc.runtime.arrays import Floats, Integers, aligned_zeros
 from mflc.runtime.engine import driver
 from mflc.runtime.engine import machine as at
 from mflc.runtime.fitting.modes import best_of, every_mode
@@ -37,8 +37,7 @@ class Sampler:
         thetas, etas = range(m.etas, m.variables), range(m.etas)
         directions = [*((a, a) for a in (*thetas, *etas)), *combinations(thetas, 2)]
         m.theta_directions, chunks = len(thetas), -(-len(directions) // abi.LANES)
-        memory = np.zeros((chunks + 1) * m.stride + 8)
-        taylor = memory[-memory.ctypes.data % 64 // 8 :]
+        taylor = aligned_zeros((chunks + 1) * m.stride)
         places = np.full((m.variables, m.variables), chunks * m.stride)  # a spare chunk, which no kernel reads
         for index, (a, b) in enumerate(directions):
             places[a, b] = places[b, a] = index // abi.LANES * m.stride + index % abi.LANES

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from mflc.runtime.arrays import Floats
+from mflc.runtime.arrays import Floats, aligned_zeros
 from mflc.runtime.engine.machine import LAYOUT, Machine
 from mflc.runtime.fitting.problem import Modes, Problem
 
@@ -105,7 +105,6 @@ def _copy(machine: Machine) -> Machine:
     memoryview(twin.pointer()).cast("B")[:] = memoryview(machine.pointer()).cast("B")
     for name in (vars(machine).keys() & LAYOUT.keys()) - {"cancelled", "rows", "events", "taylor"}:
         setattr(twin, name, getattr(machine, name).copy())
-    memory = np.empty(len(machine.taylor) + 8)
-    twin.taylor = memory[-memory.ctypes.data % 64 // 8 :][: len(machine.taylor)]  # kernels load whole vectors
+    twin.taylor = aligned_zeros(len(machine.taylor))
     twin.taylor[:] = machine.taylor
     return twin
