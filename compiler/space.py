@@ -103,8 +103,8 @@ class Space:
     def finished(self, model: Model) -> Model:
         """With the forms that the model names, and the INIT and FIX values of the parameters that it has."""
         lent = {setting.name: setting for setting in self.origin.settings} if self.origin else {}
-        if (settings := tuple((lent | {s.name: s for s in self.shared.settings}).values())) or model.settings:
-            model = replace(model, settings=settings)
+        if (stated := tuple((lent | {s.name: s for s in self.shared.settings}).values())) or model.settings:
+            model = replace(model, settings=stated)
         if self.forms:
             model = with_forms(model, self.forms)
             model = replace(model, settings=settings_with_forms(model))

@@ -53,7 +53,8 @@ class Syntax:
 
 
 def lex(text: str) -> list[Token]:
-    return [t for t in LexerThread.from_text(_lexer(), text).lex(None) if t.type not in ("SPACE", "NEWLINE")]
+    tokens = LexerThread.from_text(_lexer(), text).lex(None)  # type: ignore[no-untyped-call]
+    return [t for t in tokens if t.type not in ("SPACE", "NEWLINE")]
 
 
 def scan(text: str, source: str) -> Syntax:
