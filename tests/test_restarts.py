@@ -43,6 +43,14 @@ def test_restarts_undo_a_poor_start(warfarin, values):
     assert fit.ofv == pytest.approx(287.81, abs=0.01)
 
 
+def test_a_model_with_corners_ends_at_one_optimum_from_any_start(reference):
+    data = reference / "datasets/moxonidine_first_dose.csv"
+    spec = "ROUTE(ORAL); ABSORPTION(ZO); LAGTIME(ON); IIV([CL, VC, MAT, MDT], EXP); COVARIANCE(IIV, [CL, VC])"
+    fits = [mflc.fit(f"{spec}; INIT(POP_MAT, {a}); INIT(POP_MDT, {b})", data) for a, b in ((0.4, 0.6), (0.14, 0.1))]
+    assert fits[0].ofv == pytest.approx(fits[1].ofv, abs=0.1)
+    assert mflc.fit(fits[0].mfl, data, evaluate=True).ofv == pytest.approx(fits[0].ofv, abs=0.01)
+
+
 def test_absorption_is_the_faster_process_unless_the_spec_says_otherwise(warfarin):
     usual = mflc.fit("ROUTE(ORAL); IIV(NONE)", warfarin).parameters
     assert usual["POP_MAT"] < usual["POP_VC"] / usual["POP_CL"]

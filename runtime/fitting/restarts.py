@@ -242,10 +242,11 @@ def is_flip_flop(problem: Problem, values: Values) -> bool:
     model, parameters = problem.binding.model, problem.binding.statistics.parameters
     if model.route != "ORAL" or not {"CL", "VC", "MAT"} <= parameters.keys() or "KM" in parameters:
         return False
+    ends = {own.compartment for own in model.definitions.inputs}
+    if model.structure.absorption not in THROUGH_DEPOT or not ends <= {"ORAL", "DEPOT"}:
+        return False
     volume = sum(typical_value(problem, name, values) for name in parameters if re.fullmatch(r"VC|VP\d", name))
-    absorption, ends = model.structure.absorption, {own.compartment for own in model.definitions.inputs}
-    swaps = absorption in THROUGH_DEPOT and ends <= {"ORAL", "DEPOT"}
-    return swaps and typical_value(problem, "MAT", values) * typical_value(problem, "CL", values) > volume
+    return typical_value(problem, "MAT", values) * typical_value(problem, "CL", values) > volume
 
 
 def _has_own_input(model: Model) -> bool:
