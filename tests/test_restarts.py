@@ -60,6 +60,13 @@ def test_absorption_is_the_faster_process_unless_the_spec_says_otherwise(warfari
     assert swapped["POP_MAT"] == pytest.approx(usual["POP_VC"] / usual["POP_CL"], rel=0.01)
 
 
+def test_slow_absorption_that_a_known_volume_calls_for_is_found_and_pointed_out(warfarin):
+    spec = "ROUTE(ORAL); IIV(NONE); FIX(POP_VC, 0.2)"
+    found, told = mflc.fit(spec, warfarin), mflc.fit(f"{spec}; INIT(POP_MAT, 60)", warfarin)
+    assert found.ofv == pytest.approx(told.ofv, abs=0.01)
+    assert ([warning.code for warning in found.warnings], told.warnings) == (["flip-flop"], ())
+
+
 def test_a_model_that_cannot_reach_a_sample_has_not_converged(warfarin):
     fit = mflc.fit("ROUTE(ORAL); LAGTIME(ON); FIX(POP_MDT, 30); FIX(SIGMA_PROP, 0.04)", warfarin)
     assert not fit.converged

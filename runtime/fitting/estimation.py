@@ -33,6 +33,12 @@ from mflc.runtime.sampling.saem import saem
 from mflc.runtime.sampling.sampler import Sampler
 
 _NO_SOLUTION = "look for a negative or zero parameter, or a steady state that saturable elimination cannot reach"
+_FLIP_FLOP = Diagnostic(
+    "flip-flop",
+    "absorption came out slower than elimination (flip-flop), so MAT sets the terminal half-life",
+    hint="see whether the volume is plausible; intravenous data would settle it",
+    severity="warning",
+)
 _CAUSES = {
     at.STALLED: "the optimiser stopped on a slope that it could not follow",
     at.EXHAUSTED: "the fit used up its budget of iterations",
@@ -98,15 +104,17 @@ def _estimate(problem: Problem, parents: Sequence[Estimate], effort: Effort) -> 
     if not parents and (model.best_modes or (problem.has_corners and stated.keys() >= set(coordinates.names))):
         search.keep(coordinates.encode(starts[0]))
     solution = search.polish()
+    doubts = [_FLIP_FLOP] * (not flip_flop and search.settles and search.score(solution) > solution.ofv)
     if is_sampled(problem) and math.isfinite(solution.ofv):
         held = [p.parameters for p in parents[:1] if p.parameters.keys() <= starts[0].keys()]
         known = [nested_values(problem, starts[0], values) for values in held] if parents else starts[:1]
         outcome = saem(problem, solution.x, [coordinates.encode(values) for values in known], model.sampling)
         result = _sampled(problem, problem.values(outcome.integral.x), outcome.integral, outcome.failure)
-        return replace(result, starts=search.starts, warnings=(*result.warnings, *outcome.warnings))
+        return replace(result, starts=search.starts, warnings=(*result.warnings, *outcome.warnings, *doubts))
     modes = _reported(problem, solution.x, solution.modes)
     result = _result(problem, solution.x, problem.values(solution.x), modes, _CAUSES.get(solution.status))
-    return replace(result, model=replace(result.model, best_modes=solution.ambiguous > 0), starts=search.starts)
+    fitted = replace(result.model, best_modes=solution.ambiguous > 0)
+    return replace(result, model=fitted, starts=search.starts, warnings=(*result.warnings, *doubts))
 
 
 def _seeds(problem: Problem, start: Values, parent: Estimate | None) -> Sequence[tuple[Values, Estimate | None]]:

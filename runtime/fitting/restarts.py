@@ -218,6 +218,12 @@ def restart(search: Search, start: Values, *, informed: bool) -> None:
         search.descend(coordinates.encode(base))
     default = default_values(problem, base)
     problem.anchor(start, base)
+    if "POP_VC" in coordinates.held and {"POP_CL", "POP_MAT"} <= {*coordinates.names}:
+        # A known volume may leave absorption as the slow process, so it also starts with the terminal half-life.
+        free = values_from_data(problem, {name: value for name, value in start.items() if name != "POP_VC"})
+        problem.anchor(start, base)
+        slow = {"POP_CL": free["POP_CL"], "POP_MAT": free["POP_VC"] / free["POP_CL"]}
+        search.approach(coordinates.encode(default | slow))
     if problem.is_small or math.isinf(search.best.ofv):
         search.explore(default, own)
         search.hop(informed=own < search.best.ofv + _SAME and not problem.has_corners)
