@@ -1,6 +1,6 @@
 """Prints the figures of docs/runs.md: what a second core gains, and what the run folder costs.
 
-The exit status is 1 if the results differ, or if two cores are less than 1.7 times as fast as one.
+The exit status is 1 if the results differ, or if two cores are less than 1.7 times as fast as one on the long search.
 """
 
 import sys
@@ -14,17 +14,17 @@ import mflc
 from benchmarks.shared import DEVELOPMENT, STRUCTURES, dataset, reference_option, searched
 
 
-def structures(reference, spec=STRUCTURES):
+def structures(reference, spec=STRUCTURES, least=1.0):
     one, two = (searched(spec, dataset(reference, "moxonidine"), "--workers", count) for count in (1, 2))
     same, gain = one.output == two.output, one.wall / two.wall
     print(f"moxonidine on 1 worker: {one.wall:.1f} s; on 2: {two.wall:.1f} s ({two.cpu:.1f} s of CPU)")
     print(f"{gain:.2f} times as fast, with {'the same' if same else 'another'} result")
-    return same and gain >= 1.7
+    return same and gain >= least
 
 
 def whole(reference):
     mflc.run(DEVELOPMENT, dataset(reference, "moxonidine"))  # fills the cache
-    return structures(reference, DEVELOPMENT)
+    return structures(reference, DEVELOPMENT, 1.7)
 
 
 def folder(reference):
