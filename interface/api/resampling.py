@@ -18,7 +18,7 @@ from mflc.runtime.evaluation.precision import check_level
 from mflc.runtime.evaluation.resampling import Refit, Research, observed_subjects
 from mflc.runtime.search import Progress
 
-_TRIED, _SAME_OPTIMUM = 20, 0.1  # so many samples are fitted with and without restarts, and must agree this well in OFV
+_TRIED, _SAME_OPTIMUM = 50, 0.1  # so many samples are fitted with and without restarts, and must agree this well in OFV
 
 
 @checking
