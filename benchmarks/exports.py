@@ -80,7 +80,8 @@ CASES = {
     "mixed": Case(
         "Mixed elimination, Box-Cox, eta on the error",
         "warfarin_pk",
-        _ORAL + "ELIMINATION(MIX-FO-MM); TRANSFORM(CL, BOXCOX); ERROR(IIV); ERROR(TIME_VARYING)",
+        _ORAL + "ELIMINATION(MIX-FO-MM); TRANSFORM(CL, BOXCOX); ERROR(IIV); ERROR(TIME_VARYING);"
+        "THETA(POP_KM, 5, lower = 0, upper = 100)",
     ),
     "weibull": Case("Weibull absorption", "theophylline", _ORAL + "ABSORPTION(WEIBULL)", recognised=False),
     "savic": Case("Estimated number of transits", "warfarin_pk", _ORAL + "TRANSITS(N)", recognised=False),
