@@ -58,7 +58,7 @@ def fisher(m: Machine) -> bool:
 @compiled
 def find_mode(m: Machine, subject: int) -> float:
     """Returns ℓ near the mode. The last pass was at `point`, and `newton` is what remains of the way."""
-    if m.probing and math.isnan(m.modes[m.accepted + subject, 0, m.variables + 1]):
+    if m.probing and m.etas and math.isnan(m.modes[m.accepted + subject, 0, m.variables + 1]):
         return math.inf
     if not m.interaction:
         _predict_typical(m, subject)
