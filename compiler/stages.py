@@ -46,7 +46,7 @@ def precursor(model: Model) -> Model | None:
     return simpler if set(columns_used(simpler)) <= set(columns_used(model)) else None
 
 
-def drug_parameters(model: Model, statistics: Statistics) -> set[str]:
+def drug_estimates(model: Model, statistics: Statistics) -> set[str]:
     """The population parameters of everything but the response."""
     outputs = model.errors.keys() - set(response_outputs(model.structure.extension, model.definitions))
     own = {*individual_parameters(model), *(of_output(ERROR_SCALE, dvid) for dvid in outputs)}

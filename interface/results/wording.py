@@ -1,10 +1,9 @@
 """Words that the terminal, the results and the report share."""
 
 import math
-import re
 from collections.abc import Iterable
 
-from mflc.compiler.statistics import random_effects, variance_name
+from mflc.compiler.statistics import is_variance, random_effects, variance_name
 from mflc.results.fits import Fit
 
 
@@ -20,9 +19,7 @@ def sentence(clause: str) -> str:
 def readings(fit: Fit) -> dict[str, str]:
     """Variances as a modeller reads them."""
     values = fit.parameters
-    notes = {
-        name: f"SD {math.sqrt(x):.3g}" for name, x in values.items() if re.match("SIGMA_|I[IO]V_", name) and x >= 0
-    }
+    notes = {name: f"SD {math.sqrt(x):.3g}" for name, x in values.items() if is_variance(name) and x >= 0}
     for level, effects in random_effects(fit.model).items():
         for eta in effects.etas:
             name = variance_name(level, eta.parameter, eta.parameter)

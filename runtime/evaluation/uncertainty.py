@@ -10,7 +10,7 @@ import numpy as np
 
 from mflc.compiler.families import BASELINE
 from mflc.compiler.model import Setting
-from mflc.compiler.stages import drug_parameters, precursor
+from mflc.compiler.stages import drug_estimates, precursor
 from mflc.grammar.arguments import refuse
 from mflc.runtime.arrays import Floats
 from mflc.runtime.data.study import Study
@@ -138,7 +138,7 @@ def _first_stage(estimate: Estimate, study: Study, unknown: set[str], subjects: 
     simpler = model.sequential and model.structure.extension.response not in ((), BASELINE) and precursor(model)
     if not simpler:
         return none
-    drug = drug_parameters(simpler, bind(simpler, study).statistics) - estimate.fixed
+    drug = drug_estimates(simpler, bind(simpler, study).statistics) - estimate.fixed
     settings = tuple(Setting(name, value, name not in drug) for name, value in estimate.parameters.items())
     stage = _calculate(evaluate(replace(simpler, settings=settings), study), study)
     if not (kept := [k for k, name in enumerate(stage.names) if name not in unknown]):

@@ -9,7 +9,7 @@ import numpy as np
 
 from mflc.compiler.families import BASELINE
 from mflc.compiler.model import Model, Setting, Swarm
-from mflc.compiler.stages import drug_parameters, precursor
+from mflc.compiler.stages import drug_estimates, precursor
 from mflc.compiler.statistics import bare_statistics, random_class, variance_names
 from mflc.compiler.system import system_of
 from mflc.grammar.diagnostic import Diagnostic, MflError
@@ -140,7 +140,7 @@ def _after_the_drug(model: Model, study: Study, parents: Sequence[Estimate], eff
     first = estimate(simpler, study, parents, effort)
     if not math.isfinite(first.ofv):
         return replace(first, model=model, parameters={})
-    held = (drug_parameters(first.model, bind(first.model, study).statistics) & first.parameters.keys()) - first.fixed
+    held = (drug_estimates(first.model, bind(first.model, study).statistics) & first.parameters.keys()) - first.fixed
     settings = (
         *(s for s in model.settings if s.name not in held),
         *(Setting(n, first.parameters[n], True) for n in sorted(held)),

@@ -23,7 +23,7 @@ _DISPOSITION = ("CL", "CLMM", "VC", "RUV")  # these etas rarely give a second mo
 
 
 class Found(NamedTuple):
-    nearest: Modes  # those reached from zero etas
+    nearest: Modes  # those reached from the first start, which in a search is zero etas
     best: Modes
     ambiguous: int  # how many subjects have a second mode that could matter
     others: list[Floats]  # as in a Solution
@@ -35,8 +35,7 @@ def every_mode(problem: Problem, x: Floats, *, thorough: bool = False) -> list[M
     found = [problem.evaluate(x)]
     work = max(problem.work - before, 1)
     affordable = max(2, _WORK_PER_SUBJECT * max(len(found[0].points), 120) // work)
-    mean, factor = problem.prior(x)
-    deviations = np.linalg.norm(factor, axis=1)
+    mean, deviations = _centres_and_deviations(problem, x)
     probes = _probes(problem, thorough=thorough or problem.stranded(found[0]).size > 0)[:affordable]
     found += sharing.probe(problem, x, [mean + deviations * probe for probe in probes], found[0], work)
     return found + sharing.probe(problem, x, _nudged(problem, x, found)[: affordable - len(probes)], found[0], work)
@@ -46,7 +45,7 @@ def _nudged(problem: Problem, x: Floats, found: Sequence[Modes]) -> list[Floats]
     """Where a delay ends near a sample, another mode often lies just across that corner."""
     if not problem.has_corners:
         return []
-    best, axes, deviations = best_of(found).points, _axes(problem), np.linalg.norm(problem.prior(x)[1], axis=1)
+    best, axes, deviations = best_of(found).points, _axes(problem), _centres_and_deviations(problem, x)[1]
     return [best + side * deviations * axes[name] for name in _absorbing(problem) for side in (-0.3, 0.3)]
 
 
@@ -82,9 +81,15 @@ def _sorted_out(found: Sequence[Modes]) -> Found:
 
 def rough_modes(problem: Problem, x: Floats) -> Floats:
     """Points to descend from, by a few probes. Zero etas alone leave a sample before the typical lag unexplained."""
-    mean, factor = problem.prior(x)
-    starts = (mean + np.linalg.norm(factor, axis=1) * probe for probe in (0, *_probes(problem, thorough=False)[-4:]))
+    mean, deviations = _centres_and_deviations(problem, x)
+    starts = (mean, *(mean + deviations * probe for probe in _probes(problem, thorough=False)[-4:]))
     return best_of(problem.evaluate(x, start, roughly=True) for start in starts).points
+
+
+def _centres_and_deviations(problem: Problem, x: Floats) -> tuple[Floats, Floats]:
+    """Each subject's point at zero etas, and each eta's SD."""
+    mean, factor = problem.prior(x)
+    return mean, np.linalg.norm(factor, axis=1)
 
 
 def _probes(problem: Problem, *, thorough: bool) -> list[Floats]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mflc.compiler.catalogue import SCATTERED, THROUGH_DEPOT
 from mflc.compiler.model import Model
+from mflc.compiler.statistics import is_variance
 from mflc.runtime.arrays import Floats
 from mflc.runtime.engine import machine as at
 from mflc.runtime.fitting.coordinates import Values
@@ -24,7 +25,7 @@ _SHAPE = re.compile(f"POP_({SCATTERED})")
 _MOST_STARTS = 60
 _WORTH_SETTLING = 25.0  # one subject in a wrong mode may cost this much
 _DETERMINED = 0.5  # a standard error in the optimiser's coordinates
-_FLIP_FLOP = 10.0  # what slow absorption must gain to be preferred
+FLIP_FLOP_MARGIN = 10.0  # what slow absorption must gain to be preferred
 
 
 @dataclass
@@ -75,7 +76,7 @@ class Search:
 
     def score(self, solution: Solution) -> float:
         swapped = is_flip_flop(self.problem, self.problem.values(solution.x)) != self.flip_flop
-        return solution.ofv + _FLIP_FLOP * swapped
+        return solution.ofv + FLIP_FLOP_MARGIN * swapped
 
     def approach(self, x: Floats, *, only_if_determined: bool = False) -> bool:
         """Descends from afar. A large study goes most of the way on a sample, if that determines every parameter."""
@@ -132,7 +133,7 @@ class Search:
             steps[np.argsort(~shape, kind="stable")] = shares
             x = self.best.x + steps * np.where(shape, 0.6, 0.1) / (1 + count % 2)
             x = np.clip(x, problem.coordinates.lower, problem.coordinates.upper)
-            # From zero etas, subjects fall into the modes that are near; at a corner the probes find further ones.
+            # From zero etas, subjects fall into the modes that are near; with corners, they start in the best known.
             modes = [self.best.modes, *self.best.others]
             self.descend(x, follow_modes(problem, x, modes).best.points if problem.has_corners else None, nearby=True)
 
@@ -298,5 +299,5 @@ def _scattered(problem: Problem, best: Values, default: Values, shares: Floats) 
 
 def _revived(values: Values, default: Values) -> dict[str, float]:
     """Halfway to the default variances, since no gradient leads away from a variance of zero."""
-    variances = {name: (values[name] + default[name]) / 2 for name in values if re.match("IIV_|IOV_|SIGMA_", name)}
+    variances = {name: (values[name] + default[name]) / 2 for name in values if is_variance(name)}
     return dict(values) | variances

@@ -10,6 +10,7 @@ from mflc.compiler.statistics import is_variance
 from mflc.runtime.data.study import Study
 from mflc.runtime.engine.machine import LINEAR
 from mflc.runtime.fitting.coordinates import Values
+from mflc.runtime.fitting.restarts import FLIP_FLOP_MARGIN
 from mflc.runtime.identifiability.lpso import Box, Finish, Runner, fly
 from mflc.runtime.identifiability.profiles import Profile
 from mflc.runtime.identifiability.quantities import Quantity, steady_combinations
@@ -19,7 +20,6 @@ from mflc.runtime.storage import Record
 VMAX = Quantity((("POP_CLMM", 1), ("POP_KM", 1)))
 _LEAP, _REACH, _FARTHER = math.log(2), math.log(1e3), math.log(1e6)
 _WIDE = 10.0  # an interval whose ends differ by more than this factor determines little; squared for a variance
-_FLIP_FLOP = 10.0  # what the other order of absorption and elimination must gain, as in a fit
 _ROUNDS, _MOST_EDGES = 3, 8
 
 
@@ -82,7 +82,8 @@ def _twins(model: Model, values: Values, estimated: Record) -> list[Finish]:
 
 def _better(best: Record, rivals: Sequence[Record]) -> Record:
     def score(point: Record) -> float:
-        return float(point["ofv"] + SAME * (point is not best) + _FLIP_FLOP * (point["flip_flop"] > best["flip_flop"]))
+        swapped = point["flip_flop"] > best["flip_flop"]
+        return float(point["ofv"] + SAME * (point is not best) + FLIP_FLOP_MARGIN * swapped)
 
     return min((best, *(rival for rival in rivals if rival["ofv"] is not None)), key=score)
 
